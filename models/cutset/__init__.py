@@ -1,0 +1,22 @@
+"""Cutset fields: Gaussian fields on a lattice that are smooth except across curves."""
+
+from grenander.models.cutset.cuts import Cutset, cut_edges, make_cutset
+from grenander.models.cutset.density import CutsetField, FieldParameters
+from grenander.models.cutset.exact import log_det, log_likelihood, simulate
+from grenander.models.cutset.lattice import Lattice
+from grenander.models.cutset.model import FieldPriors, cutset_model, priors_from_data
+
+__all__ = [
+    "Cutset",
+    "CutsetField",
+    "FieldParameters",
+    "FieldPriors",
+    "Lattice",
+    "cut_edges",
+    "cutset_model",
+    "log_det",
+    "log_likelihood",
+    "make_cutset",
+    "priors_from_data",
+    "simulate",
+]

@@ -1,0 +1,118 @@
+"""The uncut lattice, in the sine or cosine basis that makes its operator L₀ diagonal."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from grenander.models.errors import InputError, require_choice, require_count
+
+BOUNDARIES = ("zero", "free")
+MAX_SIDE = 2048
+
+
+class _Axis(NamedTuple):
+    frequencies: np.ndarray
+    basis: np.ndarray  # (site, frequency), orthonormal
+    lag_basis: np.ndarray  # (lag, frequency): a spectrum's kernel on the doubled, periodic axis
+    mirror_shift: int  # the mirror image of site j is at -j - mirror_shift
+    mirror_sign: int
+
+
+@cache
+def _axis(size: int, boundary: str) -> _Axis:
+    zero = boundary == "zero"
+    half_period = size + zero
+    frequencies = np.pi * (np.arange(size) + zero) / half_period
+    weights = np.where(frequencies == 0, 0.5, 1.0) / half_period
+    phases = np.outer(np.arange(size) + (1.0 if zero else 0.5), frequencies)
+    basis = np.sqrt(2 * weights) * (np.sin(phases) if zero else np.cos(phases))
+    lag_basis = weights * np.cos(np.outer(np.arange(half_period + 1), frequencies))
+    return _Axis(frequencies, basis, lag_basis, 1 + zero, -1 if zero else 1)
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """A rectangle of sites. Beyond its border the field is zero, or mirrors itself (free)."""
+
+    shape: tuple[int, int]
+    boundary: str = "zero"
+
+    def __post_init__(self) -> None:
+        require_choice("boundary", self.boundary, BOUNDARIES)
+        if len(self.shape) != 2:
+            raise InputError(f"A field has two axes, not shape {tuple(self.shape)}.")
+        for side in self.shape:
+            require_count("A side of the field", side, 1, MAX_SIDE)
+        object.__setattr__(self, "shape", tuple(int(side) for side in self.shape))
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def _axes(self) -> tuple[_Axis, _Axis]:
+        return _axis(self.shape[0], self.boundary), _axis(self.shape[1], self.boundary)
+
+    def eigenvalues(self, a: ArrayLike) -> Array:
+        """The spectrum of L₀ = Δ + a I, equation (11)."""
+        rows, columns = (jnp.asarray(np.sin(axis.frequencies / 2) ** 2) for axis in self._axes)
+        return a + rows[:, None] + columns[None, :]
+
+    def constant_mode(self) -> Array:
+        """True at the frequency of a constant field, which only a free lattice has."""
+        rows, columns = (jnp.asarray(axis.frequencies == 0) for axis in self._axes)
+        return rows[:, None] & columns[None, :]
+
+    def blur_response(self, blur: ArrayLike) -> Array:
+        """The spectrum of a sampled Gaussian filter whose width is `blur` pixels."""
+        width = jnp.maximum(blur, 0.05)  # as good as no filter, and differentiable
+        lags = np.arange(64)
+        taps = jnp.exp(-0.5 * (jnp.asarray(lags * 1.0) / width) ** 2).at[0].set(0.5)
+        rows, columns = (
+            jnp.asarray(np.cos(np.outer(axis.frequencies, lags))) @ taps / taps.sum()
+            for axis in self._axes
+        )
+        return rows[:, None] * columns[None, :]
+
+    def to_spectrum(self, field: Array) -> Array:
+        rows, columns = (jnp.asarray(axis.basis) for axis in self._axes)
+        return jnp.einsum("ys,...yx,xt->...st", rows, field, columns)
+
+    def from_spectrum(self, spectrum: Array) -> Array:
+        rows, columns = (jnp.asarray(axis.basis) for axis in self._axes)
+        return jnp.einsum("ys,...st,xt->...yx", rows, spectrum, columns)
+
+    def diagonal(self, spectrum: Array) -> Array:
+        """The diagonal, as a field, of the operator with this spectrum."""
+        rows, columns = (jnp.asarray(axis.basis**2) for axis in self._axes)
+        return rows @ spectrum @ columns.T
+
+    def kernel_tables(self, spectra: Array) -> Array:
+        """(row lag, column lag, operator) tables for `entries`, from stacked spectra."""
+        rows, columns = (jnp.asarray(axis.lag_basis) for axis in self._axes)
+        return jnp.einsum("ys,kst,xt->yxk", rows, spectra, columns)
+
+    def entries(self, tables: Array, first: Array, second: Array) -> Array:
+        """Operator entries between two lists of (row, column) sites: (operator, first, second).
+
+        By the method of images each is four look-ups, whatever the size of the lattice.
+        """
+        images = []
+        for index, axis in enumerate(self._axes):
+            here, there = first[:, None, index], second[None, :, index]
+            mirrored = here + there + axis.mirror_shift
+            period = 2 * (len(axis.lag_basis) - 1)
+            folded = jnp.minimum(mirrored, period - mirrored)
+            images.append([(jnp.abs(here - there), 1), (folded, axis.mirror_sign)])
+        flat = tables.reshape(-1, tables.shape[-1])
+        terms = [
+            row_sign * column_sign * flat.at[row * tables.shape[1] + column].get(mode="clip")
+            for row, row_sign in images[0]
+            for column, column_sign in images[1]
+        ]
+        return jnp.moveaxis(sum(terms[1:], terms[0]), -1, 0)
