@@ -15,6 +15,7 @@ dependencies:
   - pandas>=2.2
   - scikit-learn>=1.6
   - scipy>=1.14
+  - threadpoolctl>=3.5
   - tqdm>=4.66
   - xarray>=2025.1
   - hypothesis>=6.100

@@ -1,0 +1,1 @@
+"""Algorithms: SAEM, its simulation steps, evidence, and diagnostics from ArviZ."""

@@ -1,0 +1,60 @@
+"""ArviZ's convergence diagnostics, and the limits that a verdict holds them to."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Limits(NamedTuple):
+    rhat: float = 1.01
+    ess: float = 400
+    divergent_share: float = 0.01
+
+
+class ChainDiagnostics(NamedTuple):
+    """The worst values over a set of quantities."""
+
+    rhat: float
+    ess: float
+    divergences: int
+    transitions: int
+
+
+MAX_PARETO_K = 0.7
+
+
+def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each quantity in (chain, draw, …). A chain that never moves gets the worst of both."""
+    from arviz_stats.base import array_stats
+
+    flat = np.asarray(draws, float).reshape(*draws.shape[:2], -1)
+    moves = (np.ptp(flat, axis=1) > 0).all(axis=0) & (flat.shape[1] >= 4)
+    rhat, ess = np.full(len(moves), np.inf), np.zeros(len(moves))
+    if moves.any():
+        rhat[moves] = array_stats.rhat(flat[..., moves], chain_axis=0, draw_axis=1)
+        ess[moves] = array_stats.ess(flat[..., moves], chain_axis=0, draw_axis=1)
+    return rhat.reshape(draws.shape[2:]), ess.reshape(draws.shape[2:])
+
+
+def diagnose(draws: np.ndarray, diverging: np.ndarray) -> ChainDiagnostics:
+    rhat, ess = rhat_and_ess(draws)
+    return ChainDiagnostics(
+        float(rhat.max()), float(ess.min()), int(diverging.sum()), int(diverging.size)
+    )
+
+
+def chains_agree(draws: np.ndarray) -> bool:
+    found, limits = diagnose(draws, np.zeros(1)), Limits()
+    return found.rhat <= limits.rhat and found.ess >= limits.ess
+
+
+def failures(found: ChainDiagnostics, limits: Limits) -> list[str]:
+    """A phrase for each limit that is broken."""
+    checks = {
+        f"R-hat is {found.rhat:.3f}, above {limits.rhat}": found.rhat <= limits.rhat,
+        f"ESS is {found.ess:.0f}, below {limits.ess:.0f}": found.ess >= limits.ess,
+        f"{found.divergences} of {found.transitions} transitions diverged": (
+            found.divergences <= limits.divergent_share * found.transitions
+        ),
+    }
+    return [phrase for phrase, holds in checks.items() if not holds]

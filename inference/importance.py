@@ -1,0 +1,102 @@
+"""Importance sampling: estimates from log weights, and a proposal that learns a few parameters."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+_DEGREES_OF_FREEDOM = 5.0
+_COMPONENTS = 4
+
+
+class Evidence(NamedTuple):
+    log_evidence: float
+    standard_error: float  # Monte Carlo error of the logarithm
+    pareto_k: float  # above 0.7 the weights' tail is too heavy to trust the estimate
+
+
+def effective_size(log_weights: np.ndarray) -> float:
+    return float(1 / np.sum(special.softmax(log_weights) ** 2))
+
+
+def estimate_evidence(log_weights: np.ndarray) -> Evidence:
+    """From log(joint density / proposal density) at independent draws of the proposal."""
+    from arviz_stats.base import array_stats
+
+    count = len(log_weights)
+    _, pareto_k = array_stats.psislw(-log_weights)  # takes log likelihoods, and negates them
+    return Evidence(
+        float(special.logsumexp(log_weights) - np.log(count)),
+        float(np.sqrt(max(1 / effective_size(log_weights) - 1 / count, 0))),
+        float(pareto_k),
+    )
+
+
+class StudentMixture(NamedTuple):
+    """A proposal with heavy tails that can follow a skewed, bent or split posterior."""
+
+    weights: np.ndarray
+    centres: np.ndarray
+    scales: np.ndarray  # lower Cholesky factors
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        component = rng.choice(len(self.weights), count, p=self.weights)
+        white = rng.normal(size=(count, self.centres.shape[1]))
+        white /= np.sqrt(rng.chisquare(_DEGREES_OF_FREEDOM, (count, 1)) / _DEGREES_OF_FREEDOM)
+        return self.centres[component] + np.einsum("nij,nj->ni", self.scales[component], white)
+
+    def component_log_densities(self, points: np.ndarray) -> np.ndarray:
+        """log(weight × density), (component, point)."""
+        size, nu = points.shape[1], _DEGREES_OF_FREEDOM
+        white = np.linalg.solve(self.scales, points.T[None] - self.centres[..., None])
+        constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
+        constant += np.log(self.weights) - size / 2 * np.log(nu * np.pi)
+        constant -= np.log(np.diagonal(self.scales, axis1=1, axis2=2)).sum(axis=1)
+        return constant[:, None] - (nu + size) / 2 * np.log1p((white**2).sum(axis=1) / nu)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        return np.logaddexp.reduce(self.component_log_densities(points), axis=0)
+
+
+def _fit_mixture(
+    rng: np.random.Generator, points: np.ndarray, log_weights: np.ndarray
+) -> StudentMixture:
+    # Flatten the weights until enough points count; a later round sharpens the fit.
+    while effective_size(log_weights) < 10 * points.shape[1]:
+        log_weights = 0.8 * log_weights
+    weights = special.softmax(log_weights)
+    overall = np.atleast_2d(np.cov(points.T, aweights=weights))
+    # A few points' worth of the overall spread keeps a component from collapsing.
+    padding = 3 / effective_size(log_weights)
+    mixture = StudentMixture(
+        np.full(_COMPONENTS, 1 / _COMPONENTS),
+        points[rng.choice(len(points), _COMPONENTS, p=weights, replace=False)],
+        np.linalg.cholesky(np.stack([overall] * _COMPONENTS)),
+    )
+    for _ in range(20):
+        shares = weights * special.softmax(mixture.component_log_densities(points), axis=0)
+        totals = shares.sum(axis=1)
+        centres = shares @ points / totals[:, None]
+        offsets = points[None] - centres[:, None]
+        scatter = (offsets * shares[..., None]).swapaxes(1, 2) @ offsets + padding * overall
+        scales = np.linalg.cholesky(0.85 * scatter / (totals + padding)[:, None, None])
+        mixture = StudentMixture(totals / totals.sum(), centres, scales)
+    return mixture
+
+
+def adapt_proposal(
+    rng: np.random.Generator, log_joint: Callable[[np.ndarray], np.ndarray], start: StudentMixture
+) -> StudentMixture:
+    """Refit the proposal to all the weighted draws so far, until they are worth a few hundred."""
+    proposals, points, densities = [start], [], []
+    for _ in range(8):
+        points.append(proposals[-1].draw(rng, 250))
+        densities.append(log_joint(points[-1]))
+        pooled = np.concatenate(points)
+        log_proposal = np.logaddexp.reduce([past.log_density(pooled) for past in proposals])
+        log_weights = np.concatenate(densities) - log_proposal
+        proposals.append(_fit_mixture(rng, pooled, log_weights))
+        if effective_size(log_weights) > 200:
+            break
+    return proposals[-1]
