@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from grenander.models.cutset.lattice import Lattice
 from grenander.models.errors import InputError
+from grenander.models.padding import padded_count
 
 MAX_CUT_EDGES = 4096
 
@@ -121,16 +122,10 @@ class Cutset:
         return real & ~(jnp.tril(self.same_site(), -1) & real[None, :]).any(axis=1)
 
 
-def _padded_count(count: int) -> int:
-    """0, 16, 32, 48, 64, 96, 128, 192, …: few sizes, so that similar curves share compiled code."""
-    step = max(16, 2 ** ((count - 1).bit_length() - 2))
-    return -(-count // step) * step
-
-
 def make_cutset(lattice: Lattice, curves: Sequence[ArrayLike], capacity: int = 0) -> Cutset:
     """The cutset of these curves, padded to hold at least `capacity` edges."""
     edges = cut_edges(lattice.shape, curves)
     if len(edges) > MAX_CUT_EDGES:
         raise InputError(f"The curves cut {len(edges)} edges; the limit is {MAX_CUT_EDGES}.")
-    padding = _padded_count(max(len(edges), capacity)) - len(edges)
+    padding = padded_count(max(len(edges), capacity), 16) - len(edges)
     return Cutset(lattice, jnp.asarray(np.pad(edges, ((0, padding), (0, 0), (0, 0))), jnp.int32))

@@ -1,0 +1,137 @@
+"""Stochastic approximation EM, for any model with sufficient statistics and an M-step.
+
+Each iteration simulates the hidden variables, moves the statistics a step towards theirs, and
+maximises. Truncation on growing compact sets keeps the statistics bounded: a step that leaves the
+current set, or is too long, sends the run back to its start with a set twice as large.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from grenander.models.errors import InputError, require_count, require_positive
+
+
+class Clock(NamedTuple):
+    """Where the run stands. A sampler may tune itself with a gain of `step_size`."""
+
+    iteration: Array
+    step_size: Array
+
+
+class Model(Protocol):
+    """What the loop needs of a model, which is a JAX pytree holding its data."""
+
+    def simulate(self, key: Array, latent: Any, parameters: Any, clock: Clock) -> tuple[Any, Any]:
+        """A Markov transition for the hidden variables, and its diagnostics."""
+
+    def statistics(self, latent: Any) -> Any:
+        """The complete data's sufficient statistics."""
+
+    def maximize(self, statistics: Any, parameters: Any) -> Any:
+        """The best parameters for these statistics. `parameters` are the current ones."""
+
+
+class Schedule(NamedTuple):
+    """Steps Δ of 1 for `burn_in` iterations, then Δₖ = k^−decay.
+
+    A step may move the statistics by εₖ = radius × k^−e, with 1 − decay < e < decay. So ΣΔ = ∞,
+    ε → 0, and Σ(Δ² + Δ εᵃ + (Δ/ε)ᵖ) < ∞ for some a < 1 and p ≥ 2, as the theory asks.
+    """
+
+    iterations: int
+    burn_in: int
+    decay: float = 0.6
+    radius: float = 1000.0  # of the first compact set, relative to the starting statistics
+
+    def step_size(self, index: Array) -> Array:
+        return jnp.maximum(index - self.burn_in + 1.0, 1.0) ** -self.decay
+
+    def move_limit(self, index: Array) -> Array:
+        return self.step_size(index) ** (0.5 / self.decay)
+
+    def check(self) -> None:
+        require_count("iterations", self.iterations)
+        require_count("burn_in", self.burn_in, 0)
+        require_positive("radius", self.radius)
+        if not 0.5 < self.decay <= 1:
+            raise InputError(f"decay must be above 0.5 and at most 1, not {self.decay}.")
+
+
+class State(NamedTuple):
+    latent: Any
+    statistics: Any
+    parameters: Any
+    index: Array  # into the schedule
+    truncations: Array
+
+
+def _norm(tree: Any) -> Array:
+    return jnp.sqrt(sum(jnp.sum(jnp.square(leaf)) for leaf in jax.tree.leaves(tree)))
+
+
+@jax.jit
+def init(model: Model, latent: Any, parameters: Any) -> State:
+    """Start from these hidden variables. `parameters` only seed the first M-step."""
+    statistics, zero = model.statistics(latent), jnp.zeros((), int)
+    return State(latent, statistics, model.maximize(statistics, parameters), zero, zero)
+
+
+@jax.jit
+def simulate(
+    key: Array, model: Model, latent: Any, parameters: Any, clock: Clock
+) -> tuple[Any, Any]:
+    """`Model.simulate`, compiled once for the loop and for sampling after it."""
+    return model.simulate(key, latent, parameters, clock)
+
+
+@jax.jit
+def _clock(schedule: Schedule, state: State) -> Clock:
+    return Clock(state.index, schedule.step_size(state.index).astype(float))
+
+
+@jax.jit
+def _approximate(
+    model: Model, schedule: Schedule, start: State, state: State, latent: Any
+) -> tuple[Any, Any, Array]:
+    step_size = schedule.step_size(state.index)
+    move = jax.tree.map(
+        lambda drawn, held: step_size * (drawn - held), model.statistics(latent), state.statistics
+    )
+    statistics = jax.tree.map(jnp.add, state.statistics, move)
+    radius = schedule.radius * 2.0**state.truncations * (1 + _norm(start.statistics))
+    inside = (_norm(statistics) <= radius) & (
+        _norm(move) <= radius * schedule.move_limit(state.index)
+    )
+    return statistics, model.maximize(statistics, state.parameters), inside
+
+
+def step(
+    key: Array, model: Model, schedule: Schedule, start: State, state: State
+) -> tuple[State, Any]:
+    """One iteration, and the simulation's diagnostics. A truncation returns to `start`."""
+    latent, info = simulate(key, model, state.latent, state.parameters, _clock(schedule, state))
+    statistics, parameters, inside = _approximate(model, schedule, start, state, latent)
+    if inside:
+        return State(latent, statistics, parameters, state.index + 1, state.truncations), info
+    return start._replace(index=state.truncations + 1, truncations=state.truncations + 1), info
+
+
+def run(
+    key: Array,
+    model: Model,
+    schedule: Schedule,
+    start: State,
+    record: Callable[[State, Any], Any] = lambda state, info: state.parameters,
+) -> tuple[State, Any]:
+    """The final state, and what `record` made of each iteration, stacked."""
+    schedule.check()
+    state, history = start, []
+    for iteration in range(schedule.iterations):
+        state, info = step(jax.random.fold_in(key, iteration), model, schedule, start, state)
+        history.append(record(state, info))
+    return state, jax.tree.map(lambda *values: np.stack(values), *history)

@@ -1,0 +1,121 @@
+"""An image's likelihood with its deformation integrated out: fast by Laplace, or by annealing."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions import Normal
+from scipy import special
+
+from grenander.inference import hmc
+from grenander.inference.template.population import BATCH_PIXELS, map_images
+from grenander.inference.template.registration import Registration, annealing, register
+from grenander.models.template import Component, Splines
+from grenander.models.template.model import Whitened, potential, whiten
+
+_PARTICLES = 32
+_LEAPFROG_STEPS = 4
+_RELIABLE_SHARE = 0.25  # of the particles, as an effective sample size
+
+
+class Match(NamedTuple):
+    """Images registered to one component."""
+
+    log_likelihood: np.ndarray  # by Laplace's approximation
+    deformation: np.ndarray
+
+
+class Annealed(NamedTuple):
+    """Weighted draws of images' deformations under one component: (image, particle, …)."""
+
+    log_weights: np.ndarray  # their mean is an unbiased estimate of the likelihood
+    deformations: np.ndarray
+
+
+class Estimate(NamedTuple):
+    log_likelihood: np.ndarray
+    standard_error: np.ndarray
+    reliable: np.ndarray  # enough particles count for the error to be believed
+
+
+def _register_anew(splines: Splines, component: Whitened, image: Array) -> Registration:
+    start = jnp.zeros(splines.deformation_size)
+    return register(splines, component, image, start, annealing(component.noise_variance))
+
+
+@jax.jit
+def _match(splines: Splines, component: Component, images: Array) -> tuple[Array, Array]:
+    found = map_images(partial(_register_anew, splines, whiten(component)), images)
+    return jax.vmap(Registration.log_evidence)(found), found.mode
+
+
+def match(splines: Splines, component: Component, images: np.ndarray) -> Match:
+    """Register each image from no initial guess. Any number of images share one compilation."""
+    size, count = int(np.clip(BATCH_PIXELS // images[0].size, 1, 20)), len(images)
+    batches = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
+    parts = [_match(splines, component, images[rows]) for rows in batches]
+    return Match(*(np.concatenate(part)[:count] for part in zip(*parts, strict=True)))
+
+
+@jax.jit
+def _anneal(
+    key: Array, splines: Splines, component: Component, image: Array, levels: Array
+) -> tuple[Array, Array]:
+    """Annealed importance sampling from the Laplace Gaussian to the posterior."""
+    whitened = whiten(component)
+    found = _register_anew(splines, whitened, image)
+    scale = found.scale()
+
+    def energies(position: Array) -> tuple[Array, Array]:
+        gaussian = -Normal().log_prob((position - found.mode) @ found.root).sum()
+        gaussian -= jnp.log(jnp.diag(found.root)).sum()
+        return gaussian, potential(splines, whitened, image, position)
+
+    def advance(key: Array, position: Array, step_size: Array, level: Array) -> tuple:
+        def bridge(point: Array) -> Array:
+            gaussian, exact = energies(point)
+            return (1 - level) * gaussian + level * exact
+
+        moved, info = hmc.step(key, bridge, position, step_size, scale, _LEAPFROG_STEPS)
+        return moved, jnp.subtract(*energies(position)), info.acceptance_rate
+
+    def rise(held: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple, Array]:
+        (positions, step_size), (keys, level) = held, inputs
+        positions, gaps, rates = jax.vmap(advance, (0, 0, None, None))(
+            keys, positions, step_size, level
+        )
+        # Particle 0 is a scout that only tunes the step size, so the others stay unbiased.
+        step_size = jnp.minimum(hmc.adapt_step_size(step_size, rates[0], 0.4), 0.5)
+        return (positions, step_size), gaps
+
+    start_key, move_key = jax.random.split(key)
+    starts = found.mode[None] + jax.random.normal(start_key, (_PARTICLES + 1, len(scale))) @ scale.T
+    keys = jax.random.split(move_key, (len(levels), _PARTICLES + 1))
+    (positions, _), gaps = jax.lax.scan(rise, (starts, jnp.array(0.3)), (keys, levels))
+    return (jnp.diff(levels, prepend=0) @ gaps)[1:], positions[1:]
+
+
+def anneal(
+    key: Array, splines: Splines, component: Component, images: np.ndarray, levels: int
+) -> Annealed:
+    # The Gaussian's draws often fit badly, so the first levels are the closest.
+    ladder = (jnp.arange(1, levels + 1) / levels) ** 2
+    parts = [
+        _anneal(jax.random.fold_in(key, index), splines, component, image, ladder)
+        for index, image in enumerate(images)
+    ]
+    return Annealed(*(np.stack(part) for part in zip(*parts, strict=True)))
+
+
+def estimate(log_weights: np.ndarray) -> Estimate:
+    """From (image, particle) log weights."""
+    count = log_weights.shape[-1]
+    effective = 1 / np.sum(special.softmax(log_weights, axis=-1) ** 2, axis=-1)
+    return Estimate(
+        special.logsumexp(log_weights, axis=-1) - np.log(count),
+        np.sqrt(np.maximum(count / effective - 1, 0) / (count - 1)),
+        effective >= _RELIABLE_SHARE * count,
+    )

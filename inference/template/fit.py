@@ -1,0 +1,199 @@
+"""A template mixture for each class of images, from the first guess to posterior draws."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from grenander.inference import saem
+from grenander.inference.parallel import map_in_threads
+from grenander.inference.template import chains, validation
+from grenander.inference.template.population import Population
+from grenander.inference.template.runs import Run, Watched, cluster, start_run
+from grenander.inference.template.transitions import TRANSITIONS
+from grenander.models.padding import padded_count
+from grenander.models.template import AtlasPrior, Splines
+from grenander.models.template.defaults import noise_floor
+
+COMPONENT_LADDER = (2, 3, 4, 6, 8, 10)
+IMAGES_A_COMPONENT = 12  # the fewest, on average, for which `auto` tries another component
+_SEARCH_IMAGES = 240
+_SEARCH_ITERATIONS = 24
+_PILOT_ITERATIONS = 12
+_MAX_PILOTS = 12
+_VALIDATION_IMAGES = 400
+_STORED_COEFFICIENTS = 2_000_000
+
+
+class Settings(NamedTuple):
+    components: int | None  # None chooses by cross-validation
+    method: str
+    iterations: int
+    draws: int
+    bayesian: bool
+    raise_noise: bool  # to `noise_floor`
+
+
+class ClassFit(NamedTuple):
+    run: Run
+    trace: Watched
+    draws: chains.Draws
+
+
+class Fit(NamedTuple):
+    classes: list[ClassFit]
+    burn_in: int
+    temperature: float
+    held_out: np.ndarray  # (image, class) log likelihoods
+    held_out_classes: np.ndarray
+
+
+def _population(
+    splines: Splines, prior: AtlasPrior, images: np.ndarray, capacity: int, method: str
+) -> Population:
+    padded = np.resize(images, (capacity, *images.shape[1:]))
+    present = 1.0 * (np.arange(capacity) < len(images))
+    return Population(
+        splines, prior, jnp.asarray(padded), jnp.asarray(present), TRANSITIONS[method]
+    )
+
+
+def _capacities(counts: Sequence[int]) -> list[int]:
+    """Classes of about one size are padded to the largest of them."""
+    return [
+        max(other for other in counts if padded_count(other, 8) == padded_count(count, 8))
+        for count in counts
+    ]
+
+
+def _seed(key: Array) -> int:
+    return int(jax.random.randint(key, (), 0, 2**31 - 1))
+
+
+def choose_components(key: Array, single: Run) -> int:
+    """Add components while they clearly raise the held-out likelihood."""
+    ladder = [count for count in COMPONENT_LADDER if count * IMAGES_A_COMPONENT <= single.count]
+    if not ladder:
+        return 1
+    population = single.population
+    population = replace(
+        population,
+        images=population.images[:_SEARCH_IMAGES],
+        present=population.present[:_SEARCH_IMAGES],
+    )
+    images, folds, _ = validation.held_out_sample([single], _SEARCH_IMAGES)
+
+    def held_out(components: int) -> np.ndarray:
+        run = start_run(population, components, cluster(images, components, _seed(key)))
+        run = run.burn_in(jax.random.fold_in(key, components), _SEARCH_ITERATIONS)
+        return validation.held_out_log_likelihood(run, images, folds)
+
+    chosen, best = 1, held_out(1)
+    for components in ladder:
+        score = held_out(components)
+        if not validation.clearly_better(score, best):
+            break
+        chosen, best = components, score
+    return chosen
+
+
+class _Classes:
+    """Runs one stage for every class, each with a fresh key."""
+
+    def __init__(self, key: Array, *, progress: bool) -> None:
+        self.key, self.progress = key, progress
+
+    def __call__[Item, Result](
+        self, label: str, stage: Callable[[Array, Item], Result], items: Sequence[Item]
+    ) -> list[Result]:
+        self.key, *keys = jax.random.split(self.key, len(items) + 1)
+        jobs = zip(keys, items, strict=True)
+        return map_in_threads(lambda job: stage(*job), jobs, label, progress=self.progress)
+
+
+def _cool(each: _Classes, runs: list[Run], *, raise_noise: bool) -> list[Run]:
+    """Short runs until the noise level stops falling. All classes share one floor under it."""
+
+    def pilot(key: Array, run: Run) -> tuple[Run, np.ndarray]:
+        run = run.burn_in(key, _PILOT_ITERATIONS)
+        return run, run.residuals() if raise_noise else np.zeros(1)
+
+    level = np.inf
+    for number in range(1, _MAX_PILOTS + 1):
+        runs, residuals = map(
+            list, zip(*each(f"Cooling, round {number}", pilot, runs), strict=True)
+        )
+        floor = noise_floor(np.concatenate(residuals))
+        runs = [run.with_noise_floor(floor) for run in runs]
+        variances = [
+            run.state.parameters.weights @ run.state.parameters.components.noise_variance
+            for run in runs
+        ]
+        previous, level = level, floor or float(np.mean(variances))
+        if level > 0.85 * previous and level > 0.7 * np.mean(variances):
+            break
+    return runs
+
+
+def fit_classes(
+    key: Array,
+    splines: Splines,
+    prior: AtlasPrior,
+    classes: Sequence[np.ndarray],
+    settings: Settings,
+    *,
+    first_labels: Sequence[np.ndarray] | None = None,
+    progress: bool = False,
+) -> Fit:
+    """Fit standardised images, (image, *grid, channel) for each class, in random order."""
+    each, counts = _Classes(key, progress=progress), [len(images) for images in classes]
+    populations = [
+        _population(splines, prior, images, capacity, settings.method)
+        for images, capacity in zip(classes, _capacities(counts), strict=True)
+    ]
+
+    def begin(components: Sequence[int]) -> list[Run]:
+        runs = []
+        for index, count in enumerate(components):
+            labels = (
+                first_labels[index] if first_labels else cluster(classes[index], count, _seed(key))
+            )
+            runs.append(start_run(populations[index], count, labels))
+        return _cool(each, runs, raise_noise=settings.raise_noise)
+
+    runs = begin([settings.components or 1] * len(classes))
+    if settings.components is None and max(counts) >= 2 * IMAGES_A_COMPONENT:
+        chosen = each("Choosing components", choose_components, runs)
+        if max(chosen) > 1:
+            runs = begin(chosen)
+
+    # The mode approximation draws nothing, so it has nothing to average.
+    burn_in = settings.iterations if settings.method == "mode" else 2 * settings.iterations // 3
+    schedule = saem.Schedule(settings.iterations, burn_in)
+    finished = each("Fitting", lambda key, run: run.advance(key, schedule), runs)
+    runs = [run for run, _ in finished]
+
+    room = _STORED_COEFFICIENTS // (chains.CHAINS * sum(counts) * splines.deformation_size)
+    kept = int(np.clip(room, 4, min(settings.draws, 25)))
+    draws = each(
+        "Sampling",
+        lambda key, run: chains.sample(key, run, settings.draws, kept, bayesian=settings.bayesian),
+        runs,
+    )
+
+    images, folds, truth = validation.held_out_sample(runs, max(_VALIDATION_IMAGES // len(runs), 5))
+    scores = each(
+        "Validating", lambda _, run: validation.held_out_log_likelihood(run, images, folds), runs
+    )
+    held_out = np.stack(scores, axis=1)
+    temperature = (
+        validation.fit_temperature(held_out, np.log(counts), truth) if len(runs) > 1 else 1.0
+    )
+    fits = [
+        ClassFit(run, trace, drawn) for (run, trace), drawn in zip(finished, draws, strict=True)
+    ]
+    return Fit(fits, burn_in, temperature, held_out, truth)
