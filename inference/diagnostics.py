@@ -43,9 +43,8 @@ def diagnose(draws: np.ndarray, diverging: np.ndarray) -> ChainDiagnostics:
     )
 
 
-def chains_agree(draws: np.ndarray) -> bool:
-    found, limits = diagnose(draws, np.zeros(1)), Limits()
-    return found.rhat <= limits.rhat and found.ess >= limits.ess
+def chains_agree(draws: np.ndarray, limits: Limits) -> bool:
+    return not failures(diagnose(draws, np.zeros(1)), limits)
 
 
 def failures(found: ChainDiagnostics, limits: Limits) -> list[str]:

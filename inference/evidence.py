@@ -14,7 +14,7 @@ from jax import Array
 from scipy import special
 
 from grenander.inference import hmc, modes
-from grenander.inference.diagnostics import chains_agree
+from grenander.inference.diagnostics import Limits, chains_agree
 from grenander.inference.importance import (
     Evidence,
     StudentMixture,
@@ -27,7 +27,7 @@ CHAINS = 4
 _OFFERS = 3
 _LEAPFROG_STEPS = 2
 _WARMUP = 10
-_MAX_ROUNDS = 4
+_MAX_ROUNDS = 6
 
 
 class Sample(NamedTuple):
@@ -99,7 +99,7 @@ class _Chains:
 def sample_with_evidence(
     rng: np.random.Generator, posterior: Posterior, starts: Sequence[np.ndarray], draws: int
 ) -> Sample:
-    """Run `draws` transitions a chain, and up to three times as many more until they agree."""
+    """`draws` for each chain, thinned from a run of up to six times as many if they disagree."""
     start = _proposal_at_modes(posterior, starts)
     proposal = adapt_proposal(rng, lambda points: _log_joint(posterior, points), start)
     chains = _Chains(rng, posterior, proposal)
@@ -108,9 +108,12 @@ def sample_with_evidence(
         # Long steps are the proposal's job; short ones do not diverge at the plateaus' cliffs.
         chains.step_size = min(0.4, float(hmc.adapt_step_size(chains.step_size, acceptance, 0.5)))
     history = []
-    for _ in range(_MAX_ROUNDS):
+    for rounds in range(1, _MAX_ROUNDS + 1):
         history += [chains.advance() for _ in range(draws)]
         positions, info = jax.tree.map(lambda *steps: np.stack(steps, axis=1), *history)
-        if chains_agree(positions):
+        if chains_agree(positions[:, ::rounds], Limits()):
             break
-    return Sample(positions, info._asdict(), estimate_evidence(np.concatenate(chains.log_weights)))
+    stats = {name: values[:, ::rounds] for name, values in info._asdict().items()}
+    stats["diverging"] = info.diverging.reshape(CHAINS, draws, rounds).any(axis=2)
+    evidence = estimate_evidence(np.concatenate(chains.log_weights))
+    return Sample(positions[:, ::rounds], stats, evidence)

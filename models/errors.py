@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import secrets
 from collections.abc import Collection
 
 
@@ -24,3 +25,11 @@ def require_count(name: str, value: object, least: int = 1, most: float = math.i
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def require_seed(seed: int | None) -> int:
+    """The seed itself, or a fresh one for the result to record."""
+    if seed is None:
+        return secrets.randbelow(2**31)
+    require_count("seed", seed, 0, 2**32 - 1)
+    return int(seed)

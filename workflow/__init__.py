@@ -1,0 +1,33 @@
+"""What a person touches: readers, one-call fits, results, reports and the command line.
+
+Names are imported on first use, so that the command line can answer without loading JAX.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "Atlas": "grenander.workflow.atlas.result",
+    "Comparison": "grenander.workflow.cutset.result",
+    "InputError": "grenander.models.errors",
+    "TemplateClassifier": "grenander.workflow.atlas.estimator",
+    "compare_atlases": "grenander.workflow.atlas.result",
+    "compare_cutsets": "grenander.workflow.cutset.compare",
+    "fit_atlas": "grenander.workflow.atlas.fit",
+    "read_curves": "grenander.workflow.cutset.curves",
+    "read_field": "grenander.workflow.cutset.field",
+    "read_images": "grenander.workflow.atlas.images",
+    "read_labels": "grenander.workflow.atlas.labels",
+    "run_demo": "grenander.workflow.demo",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from grenander.inference import saem
-from grenander.inference.diagnostics import Limits, diagnose
+from grenander.inference.diagnostics import Limits, chains_agree
 from grenander.inference.template.population import Hidden, Population
 from grenander.inference.template.runs import Run, Watched, watch
 from grenander.inference.template.transitions import hmc_transition
@@ -168,10 +168,9 @@ def sample(key: Array, run: Run, draws: int, kept: int, *, bayesian: bool) -> Dr
             past += [chain.draw(keep_deformations=wanted) for wanted in keep]
         whole = _stack(history)
         thinned = jax.tree.map(lambda values, step=rounds: values[:, step - 1 :: step], whole)
-        divergences = whole.watched.divergences.reshape(CHAINS, draws, rounds).mean(axis=2)
-        found = diagnose(watched_quantities(thinned.watched), divergences)
-        if found.rhat <= LIMITS.rhat and found.ess >= LIMITS.ess:
+        if chains_agree(watched_quantities(thinned.watched), LIMITS):
             break
+    divergences = whole.watched.divergences.reshape(CHAINS, draws, rounds).mean(axis=2)
     return thinned._replace(
         watched=thinned.watched._replace(divergences=np.ceil(divergences)),
         deformations=thinned.deformations[:, :, : run.count],

@@ -28,13 +28,6 @@ class Match(NamedTuple):
     deformation: np.ndarray
 
 
-class Annealed(NamedTuple):
-    """Weighted draws of images' deformations under one component: (image, particle, …)."""
-
-    log_weights: np.ndarray  # their mean is an unbiased estimate of the likelihood
-    deformations: np.ndarray
-
-
 class Estimate(NamedTuple):
     log_likelihood: np.ndarray
     standard_error: np.ndarray
@@ -63,7 +56,7 @@ def match(splines: Splines, component: Component, images: np.ndarray) -> Match:
 @jax.jit
 def _anneal(
     key: Array, splines: Splines, component: Component, image: Array, levels: Array
-) -> tuple[Array, Array]:
+) -> Array:
     """Annealed importance sampling from the Laplace Gaussian to the posterior."""
     whitened = whiten(component)
     found = _register_anew(splines, whitened, image)
@@ -94,20 +87,23 @@ def _anneal(
     start_key, move_key = jax.random.split(key)
     starts = found.mode[None] + jax.random.normal(start_key, (_PARTICLES + 1, len(scale))) @ scale.T
     keys = jax.random.split(move_key, (len(levels), _PARTICLES + 1))
-    (positions, _), gaps = jax.lax.scan(rise, (starts, jnp.array(0.3)), (keys, levels))
-    return (jnp.diff(levels, prepend=0) @ gaps)[1:], positions[1:]
+    _, gaps = jax.lax.scan(rise, (starts, jnp.array(0.3)), (keys, levels))
+    return (jnp.diff(levels, prepend=0) @ gaps)[1:]
 
 
 def anneal(
     key: Array, splines: Splines, component: Component, images: np.ndarray, levels: int
-) -> Annealed:
+) -> np.ndarray:
+    """(image, particle) log weights, whose mean weight estimates the likelihood without bias."""
     # The Gaussian's draws often fit badly, so the first levels are the closest.
     ladder = (jnp.arange(1, levels + 1) / levels) ** 2
-    parts = [
-        _anneal(jax.random.fold_in(key, index), splines, component, image, ladder)
-        for index, image in enumerate(images)
-    ]
-    return Annealed(*(np.stack(part) for part in zip(*parts, strict=True)))
+    keys = jax.random.split(key, len(images))
+    return np.stack(
+        [
+            _anneal(one, splines, component, image, ladder)
+            for one, image in zip(keys, images, strict=True)
+        ]
+    )
 
 
 def estimate(log_weights: np.ndarray) -> Estimate:

@@ -1,0 +1,1 @@
+"""From a stack of images to templates, class probabilities and a report."""

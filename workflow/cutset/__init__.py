@@ -1,0 +1,1 @@
+"""From a measured field and rival curves to a report."""

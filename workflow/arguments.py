@@ -1,0 +1,154 @@
+"""The command line's grammar. Imports nothing heavy, so that `--help` answers at once."""
+
+import argparse
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NoReturn
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"grenander: {message}. See {self.prog} --help.\n")
+
+
+def _count_or_auto(text: str) -> int | str:
+    if text != "auto" and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number or auto, not {text!r}")
+    return text if text == "auto" else int(text)
+
+
+def _command(
+    commands: Any, name: str, text: str, out: str, *, seeded: bool = True
+) -> argparse.ArgumentParser:
+    """Options that are left out keep the defaults of the Python function."""
+    parser = commands.add_parser(
+        name.split()[-1], help=text, description=text, argument_default=argparse.SUPPRESS
+    )
+    parser.set_defaults(command=name)
+    if name == "demo":
+        parser.add_argument(
+            "--out",
+            type=Path,
+            default=Path("grenander-demo"),
+            metavar=out,
+            help="default: grenander-demo",
+        )
+    else:
+        parser.add_argument("--out", type=Path, required=True, metavar=out, help="where to write")
+    parser.add_argument(
+        "--overwrite", action="store_true", default=False, help="replace an existing result"
+    )
+    parser.add_argument(
+        "--quiet", dest="progress", action="store_false", default=True, help="show no progress"
+    )
+    if seeded:
+        parser.add_argument(
+            "--seed", type=int, default=0, help="for the random numbers (default: 0)"
+        )
+    return parser
+
+
+def _add_atlas(commands: Any) -> None:
+    stack = "a .npy or .npz stack, the image index first"
+    fit = _command(
+        commands, "atlas fit", "Fit deformable templates to each class of images.", "DIR"
+    )
+    fit.add_argument("images", type=Path, metavar="IMAGES", help=stack)
+    fit.add_argument(
+        "--labels", type=Path, metavar="FILE", help="a class for each image, one a line"
+    )
+    fit.add_argument("--per-class", type=int, metavar="N", help="draw N images of each class")
+    fit.add_argument(
+        "--components",
+        type=_count_or_auto,
+        metavar="K|auto",
+        help="templates a class (default: auto)",
+    )
+    fit.add_argument(
+        "--method", choices=["hmc", "gibbs", "mode"], help="the estimator (default: hmc)"
+    )
+    fit.add_argument("--bayesian", action="store_true", help="give the templates credible bands")
+    fit.add_argument(
+        "--plain", action="store_true", help="no gain, offset or floor under the noise"
+    )
+    fit.add_argument("--iterations", type=int, metavar="N", help="of SAEM (default: 120 with hmc)")
+    fit.add_argument(
+        "--draws", type=int, metavar="N", help="for each chain (default: 75; 200 if Bayesian)"
+    )
+    fit.add_argument(
+        "--spacing",
+        type=float,
+        metavar="PIXELS",
+        help="between template kernels (default: from the data)",
+    )
+    fit.add_argument(
+        "--modes", type=int, metavar="N", help="basis functions of the displacement along an axis"
+    )
+    fit.add_argument(
+        "--channels", action="store_true", help="the last axis holds channels (assumed if under 5)"
+    )
+
+    classify = _command(
+        commands,
+        "atlas classify",
+        "Give each image a class and probabilities.",
+        "FILE.csv",
+        seeded=False,
+    )
+    sample = _command(commands, "atlas sample", "Draw new images from an atlas.", "DIR2")
+    for parser in (classify, sample):
+        parser.add_argument("atlas", type=Path, metavar="DIR", help="what atlas fit wrote")
+    classify.add_argument("images", type=Path, metavar="IMAGES", help=stack)
+    sample.add_argument("--count", type=int, required=True, metavar="N", help="images to draw")
+    sample.add_argument(
+        "--component", type=int, metavar="K", help="use this component's template alone"
+    )
+    sample.add_argument(
+        "--geometry", type=int, metavar="K", help="use this component's deformations"
+    )
+    sample.add_argument("--noise", action="store_true", help="add the fitted noise")
+
+
+def _add_cutset(commands: Any) -> None:
+    compare = _command(
+        commands, "cutset compare", "Rank given curves, and no cut, by evidence.", "DIR"
+    )
+    compare.add_argument("field", type=Path, metavar="FIELD", help="a netCDF, .npy or .npz file")
+    compare.add_argument(
+        "--hypothesis",
+        dest="hypotheses",
+        type=Path,
+        action="extend",
+        nargs="+",
+        required=True,
+        metavar="CURVE",
+        help="a CSV file with columns x,y; repeat for each hypothesis",
+    )
+    compare.add_argument(
+        "--variable",
+        dest="variables",
+        action="append",
+        metavar="NAME",
+        help="repeat for several that share the curves",
+    )
+    compare.add_argument(
+        "--boundary", choices=["free", "zero"], help="the field beyond its border (default: free)"
+    )
+    compare.add_argument(
+        "--block", type=int, metavar="N", help="average N×N pixels (default: from the jump's width)"
+    )
+    compare.add_argument("--draws", type=int, metavar="N", help="for each chain (default: 150)")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="grenander", description="Deformable templates and cutset fields.")
+    parser.add_argument("--version", action="version", version=metadata.version("grenander"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    _command(commands, "demo", "Run both main jobs on built-in data.", "DIR")
+    for name, question, add in (
+        ("atlas", "What is the typical shape in these images, and how does it vary?", _add_atlas),
+        ("cutset", "Where is this field torn, and how sure are we?", _add_cutset),
+    ):
+        family = commands.add_parser(name, help=question, description=question)
+        add(family.add_subparsers(required=True, metavar="COMMAND"))
+    return parser

@@ -1,0 +1,144 @@
+"""Pictures of an atlas. Each takes and returns Matplotlib axes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from grenander.workflow.atlas.result import Atlas
+
+
+def _flat_view(atlas: Atlas, images: np.ndarray) -> np.ndarray:
+    """(row, column, [y,] x, channel) on a scale of 0 to 1: a volume by its middle slice."""
+    grid = atlas.splines.grid_shape
+    view = images.reshape(*images.shape[:2], *grid, -1)
+    for side in grid[:-2]:
+        view = view[:, :, side // 2]
+    low, high = np.quantile(atlas.tree["observed_data/images"].values.astype(float), [0, 1])
+    return (view - low) / (high - low)
+
+
+def plot_grid(
+    atlas: Atlas,
+    axes: Axes,
+    images: np.ndarray,
+    rows: Sequence[str] = (),
+    columns: Sequence[str] = (),
+) -> Axes:
+    """(row, column, *image shape) images side by side. Missing ones (NaN) stay blank."""
+    view = _flat_view(atlas, images)
+    count, across = view.shape[:2]
+    if view.ndim == 4:
+        along = np.linspace(0.05, 0.95, view.shape[2])
+        for row, column in np.ndindex(count, across):
+            axes.set_prop_cycle(None)
+            axes.plot(column + along, row + 0.95 - 0.9 * view[row, column], linewidth=1)
+        axes.set(xlim=(0, across), ylim=(count, 0))
+    else:
+        gap = max(1, max(view.shape[2:4]) // 12)
+        tiles = np.pad(
+            np.clip(view, 0, 1),
+            [(0, 0), (0, 0), (gap, gap), (gap, gap), (0, 0)],
+            constant_values=np.nan,
+        )
+        sheet = tiles.transpose(0, 2, 1, 3, 4).reshape(
+            count * tiles.shape[2], across * tiles.shape[3], -1
+        )
+        shown = np.nan_to_num(sheet[..., :3], nan=1) if sheet.shape[-1] >= 3 else sheet[..., 0]
+        aspect = tiles.shape[2] / tiles.shape[3]
+        axes.imshow(
+            shown,
+            "gray",
+            vmin=0,
+            vmax=1,
+            extent=(0, across, count, 0),
+            aspect=aspect,
+            interpolation="nearest",
+        )
+    axes.set_yticks(np.arange(len(rows)) + 0.5, rows, parse_math=False)
+    axes.set_xticks(np.arange(len(columns)) + 0.5, columns, parse_math=False)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False, labelsize=9)
+    axes.set_frame_on(False)
+    return axes
+
+
+def component_names(atlas: Atlas) -> list[str]:
+    """The class, shortened, with the component's number where a class has several."""
+    names = [
+        text if len(text := str(label)) <= 16 else f"{text[:15]}…"
+        for label in atlas.component_labels
+    ]
+    if len(names) == len(atlas.labels):
+        return names
+    return [f"{name} #{index}" for index, name in enumerate(names)]
+
+
+def plot_templates(atlas: Atlas, axes: Axes) -> Axes:
+    """A column for each class, and a row for each of its components."""
+    members = [atlas.templates[atlas.component_labels == label] for label in atlas.labels]
+    images = np.full((max(map(len, members)), len(members), *atlas.image_shape), np.nan)
+    for column, templates in enumerate(members):
+        images[: len(templates), column] = templates
+    names = [str(label)[:12] for label in atlas.labels]
+    if len(members) == 1:
+        return plot_grid(atlas, axes, images.swapaxes(0, 1))
+    return plot_grid(atlas, axes, images, columns=names)
+
+
+def plot_samples(atlas: Atlas, axes: Axes, components: Sequence[int], each: int = 5) -> Axes:
+    """For each component: training images, the model's fits to them, and new draws."""
+    draws = atlas.tree["deformations"].to_dataset().isel(chain=0, draw=-1)
+    observed = atlas.tree["observed_data/images"].values.reshape(-1, *atlas.image_shape)
+    images = np.full((len(components), 3, each + 1, *atlas.image_shape), np.nan)
+    for row, component in zip(images, components, strict=True):
+        members = np.flatnonzero(draws["component"].values == component)[:each]
+        row[0, : len(members)] = observed[members]
+        deformations = draws["deformation"].values[np.resize(members, each)]
+        row[1, : len(members)] = atlas.render(component, deformations)[: len(members)]
+        row[2, :each] = atlas.sample(each, component=component, seed=component)[0]
+    columns = [
+        title * (index == each // 2)
+        for title in ("Training images", "Fitted", "New draws")
+        for index in range(each + 1)
+    ]
+    rows = [component_names(atlas)[component] for component in components]
+    return plot_grid(
+        atlas, axes, images.reshape(len(rows), -1, *atlas.image_shape)[:, :-1], rows, columns[:-1]
+    )
+
+
+def plot_modes(atlas: Atlas, axes: Axes, components: Sequence[int]) -> Axes:
+    """Each component's template, pushed along its first modes by −2 to 2 standard deviations."""
+    count, steps = min(3, np.prod(atlas.splines.mode_shape)), np.arange(-2, 3)
+    images = np.full((len(components), count, len(steps) + 1, *atlas.image_shape), np.nan)
+    for row, component in zip(images, components, strict=True):
+        for tiles, mode in zip(
+            row, atlas.principal_modes(component, count)["deformation"].values, strict=True
+        ):
+            tiles[:-1] = atlas.render(component, np.outer(steps, mode))
+    columns = [
+        f"Mode {mode + 1}" * (index == 2)
+        for mode in range(count)
+        for index in range(len(steps) + 1)
+    ]
+    rows = [component_names(atlas)[component] for component in components]
+    return plot_grid(
+        atlas, axes, images.reshape(len(rows), -1, *atlas.image_shape)[:, :-1], rows, columns[:-1]
+    )
+
+
+def plot_bands(atlas: Atlas, axes: Axes, components: Sequence[int]) -> Axes:
+    """Pixelwise posterior quantiles of the templates of a fully Bayesian fit."""
+    draws = atlas.tree["posterior/template"].isel(component=list(components))
+    bands = np.quantile(draws.values, [0.05, 0.5, 0.95], axis=(0, 1))
+    names = [component_names(atlas)[component] for component in components]
+    return plot_grid(atlas, axes, bands, ["5%", "median", "95%"], names)
+
+
+def plot_trace(atlas: Atlas, axes: Axes, name: str = "misfit") -> Axes:
+    """`misfit` or `shape_spread` over the SAEM iterations, a line for each class."""
+    group = atlas.tree["saem"]
+    axes.plot(group[name].values, color="#0072b2", linewidth=0.8, alpha=0.8)
+    axes.axvline(group.attrs["burn_in"], color="grey", linestyle="--")
+    axes.set(xlabel="SAEM iteration", ylabel=name.replace("_", " "), ylim=(0, None))
+    return axes

@@ -1,0 +1,89 @@
+"""The report of an atlas."""
+
+from collections.abc import Callable
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from grenander.inference.template.chains import LIMITS
+from grenander.workflow import report
+from grenander.workflow.atlas import plots, verdict
+from grenander.workflow.atlas.result import Atlas
+from grenander.workflow.report import Section
+
+_MOST_COMPONENTS = 20
+_TRACED_CLASSES = 4
+
+
+def render_atlas(atlas: Atlas) -> str:
+    grid = atlas.splines.grid_shape
+    aspect = grid[-2] / grid[-1] if len(grid) > 1 else 0.8
+    weights = atlas.tree["parameters/weight"].values
+    shown = sorted(np.argsort(-weights, kind="stable")[:_MOST_COMPONENTS].tolist())
+    which = (
+        "" if len(shown) == len(weights) else f" The {len(shown)} heaviest components are shown."
+    )
+
+    def tiles(draw: Callable[[Axes], Axes], rows: int, columns: int) -> str:
+        side = min(10 / columns, 2.5)
+        return report.picture(
+            lambda figure: draw(figure.subplots()),
+            side * columns,
+            min(rows * side * aspect + 0.4, 30),
+        )
+
+    def traces(figure: Figure) -> None:
+        for axes, name in zip(figure.subplots(1, 2), ("misfit", "shape_spread"), strict=True):
+            plots.plot_trace(atlas, axes, name)
+
+    most = max(np.sum(atlas.component_labels == label) for label in atlas.labels)
+    layout = (1, most) if len(atlas.labels) == 1 else (most, len(atlas.labels))
+    each = 5 if max(grid) <= 32 and len(grid) > 1 else 3
+    sections = [
+        Section(
+            "Templates",
+            "The typical shapes, before deformation."
+            + " Volumes are shown by their middle slice." * (len(grid) > 2),
+            picture=tiles(lambda axes: plots.plot_templates(atlas, axes), *layout),
+        ),
+        Section(
+            "Images, fits and new draws",
+            f"Fits should match the images, and new draws should look as if they belonged with them.{which}",
+            picture=tiles(
+                lambda axes: plots.plot_samples(atlas, axes, shown, each), len(shown), 3 * each + 2
+            ),
+        ),
+        Section(
+            "How the shapes vary",
+            "The principal modes of deformation, from −2 to 2 standard deviations.",
+            picture=tiles(lambda axes: plots.plot_modes(atlas, axes, shown), len(shown), 17),
+        ),
+    ]
+    if "template" in atlas.tree["posterior"].data_vars:
+        bands = tiles(lambda axes: plots.plot_bands(atlas, axes, shown), 3, len(shown))
+        sections.append(
+            Section(
+                "How sure the templates are", "A 90% credible band at each pixel.", picture=bands
+            )
+        )
+
+    found = verdict.diagnostics(atlas.tree)
+    worst = sorted(found, key=lambda label: -found[label].rhat)[:_TRACED_CLASSES]
+    sections += [
+        Section(
+            "Did the fit settle?",
+            "A line for each class, which should level off. The misfit is the root mean square of image minus"
+            " warped template; the shape spread is the size of the deformations, where the prior expects 1."
+            " From the dashed line on, SAEM averages.",
+            picture=report.picture(traces, 10, 3),
+        ),
+        Section(
+            "Did the sampling work?",
+            f"After the fit, chains drew every image's deformation. {report.explain_limits(LIMITS)}"
+            " The traces are of the classes with the highest R-hat.",
+            report.diagnostics_table("Class", found, LIMITS),
+            report.trace_picture(atlas.tree, ["misfit", "shape_spread"], {"label": worst}),
+        ),
+    ]
+    return report.render("Template atlas", atlas, sections)

@@ -1,0 +1,334 @@
+"""A fitted atlas, and what it says about new images."""
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+from scipy import special
+
+from grenander.inference import prediction
+from grenander.inference.parallel import map_in_threads
+from grenander.inference.template import evidence
+from grenander.inference.template.population import map_images
+from grenander.models.errors import InputError, require_choice, require_count, require_seed
+from grenander.models.template import Component, Splines
+from grenander.models.template.variation import principal_modes
+from grenander.workflow.atlas import verdict
+from grenander.workflow.atlas.images import ImagesLike, read_images
+from grenander.workflow.atlas.labels import read_labels
+from grenander.workflow.atlas.tree import stored_components, stored_intensity, stored_splines
+from grenander.workflow.files import PathLike
+from grenander.workflow.result import Result
+
+_OTHER_SCALE = 20  # times brighter or fainter than the training images
+_CHUNK = 500  # images in one job, so that a single component also uses every core
+
+
+@jax.jit
+def _render(splines: Splines, template: jax.Array, deformations: jax.Array) -> jax.Array:
+    blanks = jax.numpy.zeros((len(deformations), *splines.grid_shape))  # sets the batch size
+    return map_images(
+        lambda _, deformation: splines.render(template, deformation), blanks, deformations
+    )
+
+
+class Atlas(Result):
+    """Templates with their laws of deformation. Components are numbered through all the classes."""
+
+    kind = "atlas"
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.array(self.tree["parameters/label"].values.tolist())
+
+    @property
+    def component_labels(self) -> np.ndarray:
+        return np.array(self.tree["parameters/component_label"].values.tolist())
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return tuple(np.atleast_1d(self.tree["parameters"].attrs["image_shape"]).tolist())
+
+    @property
+    def templates(self) -> np.ndarray:
+        """(component, *image shape), in the images' own grey levels."""
+        return self.tree["parameters/template"].values.reshape(-1, *self.image_shape)
+
+    @cached_property
+    def splines(self) -> Splines:
+        return stored_splines(self.tree)
+
+    @cached_property
+    def components(self) -> list[Component]:
+        """The parameters on the model's own scale, as `image_model` takes them."""
+        return stored_components(self.tree)
+
+    @property
+    def _log_class_priors(self) -> np.ndarray:
+        counts = self.tree["parameters/images"].values
+        return np.log(counts / counts.sum())
+
+    def _by_class(self, by_component: np.ndarray) -> np.ndarray:
+        """(image, class, …) log likelihoods from (image, component, …) ones."""
+        weights = self.tree["parameters/weight"].values
+        member = np.where(self.component_labels == self.labels[:, None], np.log(weights), -np.inf)
+        each = [
+            special.logsumexp(np.moveaxis(by_component, 1, -1) + row, axis=-1) for row in member
+        ]
+        return np.stack(each, axis=1)
+
+    def _standardise(self, images: ImagesLike) -> np.ndarray:
+        given, intensity = read_images(images), stored_intensity(self.tree)
+        given = given[None] if given.shape == self.image_shape else given
+        if given.shape[1:] != self.image_shape or not len(given):
+            raise InputError(
+                f"The atlas is of images of shape {self.image_shape}, but the stack has shape {given.shape}."
+            )
+        stack = intensity.remove(given.reshape(len(given), *self.splines.grid_shape, -1))
+        spreads = stack.reshape(len(stack), -1).std(axis=1, dtype=float)
+        ratio = (
+            np.median(spreads) / intensity.remove(self.tree["observed_data/images"].values).std()
+        )
+        if ratio > _OTHER_SCALE or 0 < ratio < 1 / _OTHER_SCALE and len(stack) > 1:
+            raise InputError(
+                f"These images have {ratio:.3g} times the contrast of the atlas's. Put them on its grey scale."
+            )
+        return stack
+
+    def _to_user_density(self, log_density: np.ndarray) -> np.ndarray:
+        return log_density - np.prod(self.image_shape) * np.log(stored_intensity(self.tree).scale)
+
+    def register(self, images: ImagesLike, *, progress: bool = False) -> xr.Dataset:
+        """Each image under each component: `log_likelihood` by Laplace, and the best `deformation`."""
+        stack = self._standardise(images)
+        jobs = [
+            (one, stack[start : start + _CHUNK])
+            for one in self.components
+            for start in range(0, len(stack), _CHUNK)
+        ]
+        with jax.enable_x64(False):
+            found = map_in_threads(
+                lambda job: evidence.match(self.splines, *job),
+                jobs,
+                "Registering",
+                progress=progress,
+            )
+        values, deformations = (np.concatenate(part) for part in zip(*found, strict=True))
+        shape = (len(self.components), len(stack))
+        return xr.Dataset(
+            {
+                "log_likelihood": (
+                    ("component", "image"),
+                    self._to_user_density(values.astype(float)).reshape(shape),
+                ),
+                "deformation": (
+                    ("component", "image", "coefficient"),
+                    deformations.reshape(*shape, -1),
+                ),
+            },
+            {
+                name: self.tree["parameters"][name]
+                for name in ("component", "component_label", "coefficient")
+            },
+        ).transpose("image", ...)
+
+    def log_likelihood(
+        self,
+        images: ImagesLike,
+        method: str = "laplace",
+        *,
+        levels: int = 100,
+        seed: int | None = None,
+        progress: bool = False,
+    ) -> xr.Dataset:
+        """log p(image | class), with the deformation and the component integrated out.
+
+        "laplace" is fast. "annealed" is unbiased and takes some thousand times longer; it adds
+        `standard_error` and `reliable`. Where that is false, raise `levels`.
+        """
+        require_choice("method", method, ("laplace", "annealed"))
+        dims, coords = ("image", "label"), {"label": self.labels}
+        if method == "laplace":
+            found = self.register(images, progress=progress)["log_likelihood"].values
+            return xr.Dataset({"log_likelihood": (dims, self._by_class(found))}, coords)
+        require_count("levels", levels)
+        anneal = partial(
+            evidence.anneal, splines=self.splines, images=self._standardise(images), levels=levels
+        )
+        with jax.enable_x64(False):
+            keys = jax.random.split(jax.random.key(require_seed(seed)), len(self.components))
+            runs = map_in_threads(
+                lambda k: anneal(keys[k], component=self.components[k]),
+                range(len(keys)),
+                "Annealing",
+                progress=progress,
+            )
+        estimate = evidence.estimate(
+            self._by_class(self._to_user_density(np.stack(runs, axis=1).astype(float)))
+        )
+        return xr.Dataset(
+            {name: (dims, values) for name, values in estimate._asdict().items()}, coords
+        )
+
+    def _probabilities(self, log_likelihood: np.ndarray) -> np.ndarray:
+        log_odds = (
+            log_likelihood / self.tree["parameters/temperature"].item() + self._log_class_priors
+        )
+        return special.softmax(log_odds, axis=1)
+
+    def classify(self, images: ImagesLike, *, progress: bool = False) -> pd.DataFrame:
+        """A row for each image: `label`, then a calibrated probability `p_<class>` for each class."""
+        probabilities = self._probabilities(
+            self.log_likelihood(images, progress=progress)["log_likelihood"].values
+        )
+        table = pd.DataFrame(probabilities, columns=[f"p_{label}" for label in self.labels])
+        table.insert(0, "label", self.labels[probabilities.argmax(axis=1)])
+        return table
+
+    def outlier_scores(self, images: ImagesLike, *, progress: bool = False) -> pd.DataFrame:
+        """`log_likelihood` under the whole atlas, and `p_value`: how often held-out images do worse."""
+        found, reference = (
+            special.logsumexp(group["log_likelihood"].values + self._log_class_priors, axis=1)
+            for group in (self.log_likelihood(images, progress=progress), self.tree["validation"])
+        )
+        worse = np.searchsorted(np.sort(reference), found, side="right")
+        return pd.DataFrame(
+            {"log_likelihood": found, "p_value": (worse + 1) / (len(reference) + 1)}
+        )
+
+    def elpd(self, images: ImagesLike, labels: PathLike | ArrayLike | None = None) -> Any:
+        """How well unseen images are predicted, given their labels if any, for `arviz.compare`."""
+        found = self.log_likelihood(images)["log_likelihood"].values
+        if labels is None:
+            return prediction.held_out_elpd(
+                special.logsumexp(found + self._log_class_priors, axis=1)
+            )
+        own = read_labels(labels, len(found)).astype(str)[:, None] == self.labels.astype(str)
+        if not own.any(axis=1).all():
+            raise InputError("Some labels are not among the atlas's classes.")
+        return prediction.held_out_elpd(found[own])
+
+    def _component(self, index: int) -> Component:
+        require_count("component", index, 0, len(self.components) - 1)
+        return self.components[index]
+
+    def render(self, component: int, deformations: ArrayLike) -> np.ndarray:
+        """A component's template under (…, coefficient) deformations: (…, *image shape)."""
+        flat = np.reshape(deformations, (-1, self.splines.deformation_size)).astype(np.float32)
+        with jax.enable_x64(False):
+            images = _render(self.splines, self._component(component).template, flat)
+        return (
+            stored_intensity(self.tree)
+            .restore(images)
+            .reshape(*np.shape(deformations)[:-1], *self.image_shape)
+        )
+
+    def sample(
+        self,
+        count: int,
+        *,
+        component: int | None = None,
+        geometry: int | None = None,
+        noise: bool = False,
+        seed: int | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """New images, and the component of each.
+
+        `component` fixes the template, and `geometry` takes the deformations from another
+        component's law. Images are noiseless unless `noise` is set.
+        """
+        require_count("count", count, 1, 2**27 // int(np.prod(self.image_shape)))
+        rng, parameters = np.random.default_rng(require_seed(seed)), self.tree["parameters"]
+        shares = (
+            parameters["weight"] * parameters["images"].sel(label=parameters["component_label"])
+        ).values
+        chosen = (
+            rng.choice(len(shares), count, p=shares / shares.sum())
+            if component is None
+            else np.full(count, component)
+        )
+        images = np.empty((count, *self.image_shape))
+        for index in np.unique(chosen):
+            covariance = self._component(
+                index if geometry is None else geometry
+            ).deformation_covariance
+            white = rng.normal(size=(np.sum(chosen == index), len(covariance)))
+            drawn = self.render(index, white @ np.linalg.cholesky(np.asarray(covariance, float)).T)
+            images[chosen == index] = rng.normal(
+                drawn, noise * parameters["noise_sd"].values[index]
+            )
+        return images, chosen
+
+    def principal_modes(self, component: int, count: int = 3) -> xr.Dataset:
+        """The displacements that vary most, each one standard deviation long.
+
+        `deformation` is for `render`; `share` is the mode's part of the displacements' variance.
+        """
+        require_count("count", count, 1, int(np.prod(self.splines.mode_shape)))
+        deformations, shares = principal_modes(
+            self.splines, self._component(component).deformation_covariance, count
+        )
+        axes = self.tree["splines/axis"].values.tolist()
+        fields = np.stack([self.splines.displacement(one) for one in deformations])
+        return xr.Dataset(
+            {
+                "deformation": (("mode", "coefficient"), deformations),
+                "displacement": (("mode", "axis", *axes), fields),
+                "share": ("mode", shares),
+            },
+            {"axis": axes, "coefficient": self.tree["parameters/coefficient"]},
+        )
+
+    @property
+    def validation_error(self) -> float | None:
+        """The share of training images that are misclassified when held out; None for one class."""
+        if len(self.labels) == 1:
+            return None
+        group = self.tree["validation"]
+        guesses = self.labels[self._probabilities(group["log_likelihood"].values).argmax(axis=1)]
+        return float(np.mean(guesses != group["true_label"].values))
+
+    @property
+    def headline(self) -> str:
+        count, images = len(self.components), self.tree["parameters/images"].sum().item()
+        fitted = f"{count} template{'s' * (count > 1)} fitted to {images} image{'s' * (images > 1)}"
+        if self.validation_error is None:
+            return f"{fitted}."
+        return f"{fitted} of {len(self.labels)} classes. Held out in turn, {self.validation_error:.1%} are misclassified."
+
+    @cached_property
+    def problems(self) -> list[str]:
+        return verdict.problems(self.tree)
+
+    @cached_property
+    def cautions(self) -> list[str]:
+        return verdict.cautions(self.tree)
+
+    def details(self) -> dict[str, Any]:
+        parameters = self.tree["parameters"].to_dataset()
+        classes = [
+            {"label": label, "images": parameters["images"].sel(label=label).item()}
+            | {
+                name: parameters[name].values[self.component_labels == label].tolist()
+                for name in ("weight", "noise_sd")
+            }
+            for label in self.labels.tolist()
+        ]
+        return {"classes": classes, "validation_error": self.validation_error}
+
+    def report(self) -> str:
+        from grenander.workflow.atlas.report import render_atlas
+
+        return render_atlas(self)
+
+
+def compare_atlases(
+    atlases: Mapping[str, Atlas], images: ImagesLike, labels: PathLike | ArrayLike | None = None
+) -> pd.DataFrame:
+    """`arviz.compare` of fits, on images that none of them has seen."""
+    return prediction.compare({name: atlas.elpd(images, labels) for name, atlas in atlases.items()})

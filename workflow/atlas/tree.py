@@ -1,0 +1,202 @@
+"""A fit as the labelled groups of a DataTree, and the model back out of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import xarray as xr
+
+from grenander.inference.template.fit import Fit
+from grenander.models.template import Component, Splines
+from grenander.models.template.splines import along_axes, gaussian_kernel
+from grenander.workflow.atlas.images import Intensity, axis_names
+
+_SAMPLE_DIMS = ("chain", "draw")
+
+
+class Training(NamedTuple):
+    names: np.ndarray  # of the classes
+    members: list[np.ndarray]  # each class's images, as indices into the user's stack
+    images: np.ndarray  # those images in that order: (image, *grid, channel)
+    image_shape: tuple[int, ...]  # as the user gave it
+    intensity: Intensity
+
+
+def _coefficient_names(splines: Splines) -> list[str]:
+    axes = axis_names(len(splines.pixels))
+    names = [
+        f"d{axes[axis]}_{'_'.join(map(str, mode))}"
+        for axis, *mode in np.ndindex(splines.mode_shape)
+    ]
+    return names + ["gain", "offset"] * splines.photometry
+
+
+def _undeformed(splines: Splines, coefficients: np.ndarray) -> np.ndarray:
+    """(…, *control grid, channel) coefficients as (…, *grid, channel) images."""
+    kernels = list(map(gaussian_kernel, splines.pixels, splines.control_points, splines.widths))
+    first = -len(kernels) - 1
+    return np.moveaxis(
+        np.asarray(along_axes(np.moveaxis(coefficients, -1, first), kernels)), first, -1
+    )
+
+
+def _joined[Tree](parts: Sequence[Tree], axis: int = 0) -> Tree:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=axis), *parts)
+
+
+def _by_label(parts: Sequence[NamedTuple], *dims: str) -> dict[str, tuple]:
+    stacked = jax.tree.map(lambda *arrays: np.stack(arrays, axis=-1), *parts)
+    return {name: ((*dims, "label"), values) for name, values in stacked._asdict().items()}
+
+
+def _spline_group(splines: Splines, coefficients: np.ndarray, intensity: Intensity) -> xr.Dataset:
+    axes = axis_names(len(splines.pixels))
+    variables: dict[str, tuple] = {
+        "coefficients": (
+            ("component", *(f"knot_{axis}" for axis in axes), "channel"),
+            coefficients,
+        ),
+        "width": ("axis", np.array(splines.widths)),
+        "background": ("channel", intensity.background),
+        "scale": ((), intensity.scale),
+    }
+    coords: dict[str, object] = {"axis": axes}
+    for axis, pixels, knots, modes in zip(
+        axes, splines.pixels, splines.control_points, splines.modes, strict=True
+    ):
+        variables[f"modes_{axis}"] = (axis, f"mode_{axis}"), np.asarray(modes)
+        coords |= {axis: np.asarray(pixels), f"knot_{axis}": np.asarray(knots)}
+    return xr.Dataset(variables, coords, {"photometry": int(splines.photometry)})
+
+
+def atlas_groups(training: Training, splines: Splines, fit: Fit) -> dict[str, xr.Dataset]:
+    intensity, runs = training.intensity, [one.run for one in fit.classes]
+    picture = (*axis_names(len(splines.pixels)), "channel")
+    weights, components = _joined([run.state.parameters for run in runs])
+    counts = [len(run.state.parameters.weights) for run in runs]
+    firsts, sizes = np.cumsum(counts) - counts, [run.count for run in runs]
+    draws = [one.draws for one in fit.classes]
+    chains, length = draws[0].weights.shape[:2]
+
+    by_label = {"label": training.names}
+    by_component = {
+        "component": np.arange(sum(counts)),
+        "component_label": ("component", np.repeat(training.names, counts)),
+    }
+    by_image = {
+        "image": np.concatenate(training.members),
+        "image_label": ("image", np.repeat(training.names, sizes)),
+    }
+    by_draw = {"chain": np.arange(chains), "draw": np.arange(length)}
+    coefficients = {"coefficient": _coefficient_names(splines)}
+
+    parameters = xr.Dataset(
+        {
+            "template": (
+                ("component", *picture),
+                intensity.restore(_undeformed(splines, components.template)),
+            ),
+            "deformation_covariance": (
+                ("component", "coefficient", "other_coefficient"),
+                components.deformation_covariance,
+            ),
+            "noise_sd": (
+                "component",
+                np.sqrt(components.noise_variance.astype(float)) * intensity.scale,
+            ),
+            "weight": ("component", weights),
+            "images": ("label", sizes),
+            "temperature": fit.temperature,
+            "noise_floor_sd": np.sqrt(runs[0].population.prior.noise_floor) * intensity.scale,
+        },
+        by_label | by_component | coefficients | {"other_coefficient": coefficients["coefficient"]},
+        {"image_shape": training.image_shape},
+    )
+
+    watched = xr.Dataset(
+        _by_label([one.watched for one in draws], *_SAMPLE_DIMS), by_draw | by_label
+    )
+    trace = xr.Dataset(
+        _by_label([one.trace for one in fit.classes], "iteration"),
+        by_label,
+        {"burn_in": fit.burn_in},
+    )
+    trace["truncations"] = "label", [int(run.state.truncations) for run in runs]
+    for group in (watched, trace):
+        group["misfit"] = group["misfit"] * intensity.scale
+    posterior = watched[["misfit", "shape_spread"]]
+    if draws[0].templates.size:
+        templates, variances, shares = _joined(
+            [(one.templates, one.noise_variances, one.weights) for one in draws], 2
+        )
+        dims = (*_SAMPLE_DIMS, "component")
+        posterior = posterior.assign_coords(by_component).assign(
+            template=(
+                (*dims, *picture),
+                intensity.restore(_undeformed(splines, templates)).astype(np.float32),
+            )
+        )
+        # ArviZ has nothing to say of a constant, so these stand here only if they vary.
+        for name, values in (
+            ("noise_sd", np.sqrt(variances) * intensity.scale),
+            ("weight", shares),
+        ):
+            if np.ptp(values, axis=(0, 1)).any():
+                posterior[name] = dims, values
+
+    deformations, labels = _joined(
+        [(one.deformations, one.labels + first) for one, first in zip(draws, firsts, strict=True)],
+        2,
+    )
+    held_out = {
+        "log_likelihood": (
+            ("image", "label"),
+            fit.held_out - training.images[0].size * np.log(intensity.scale),
+        ),
+        "true_label": ("image", training.names[fit.held_out_classes]),
+    }
+    return {
+        "parameters": parameters,
+        "splines": _spline_group(splines, components.template, intensity),
+        "posterior": posterior,
+        "sample_stats": watched[["acceptance_rate", "divergences"]].assign(
+            diverging=watched["divergences"].any("label")
+        ),
+        "deformations": xr.Dataset(
+            {
+                "deformation": ((*_SAMPLE_DIMS, "image", "coefficient"), deformations),
+                "component": ((*_SAMPLE_DIMS, "image"), labels),
+            },
+            by_draw | {"draw": np.arange(labels.shape[1])} | by_image | coefficients,
+        ),
+        "saem": trace,
+        "validation": xr.Dataset(held_out, by_label),
+        "observed_data": xr.Dataset({"images": (("image", *picture), training.images)}, by_image),
+    }
+
+
+def stored_splines(tree: xr.DataTree) -> Splines:
+    group = tree["splines"]
+    axes = group["axis"].values.tolist()
+
+    def each(prefix: str) -> tuple:
+        return tuple(group[prefix + axis].values.astype(np.float32) for axis in axes)
+
+    widths = tuple(group["width"].values.astype(np.float32))
+    return Splines(each(""), each("knot_"), widths, each("modes_"), bool(group.attrs["photometry"]))
+
+
+def stored_intensity(tree: xr.DataTree) -> Intensity:
+    return Intensity(tree["splines/background"].values, tree["splines/scale"].item())
+
+
+def stored_components(tree: xr.DataTree) -> list[Component]:
+    arrays = (
+        tree["splines/coefficients"].values,
+        tree["parameters/deformation_covariance"].values,
+        (tree["parameters/noise_sd"].values / stored_intensity(tree).scale) ** 2,
+    )
+    return [
+        Component(*one) for one in zip(*(array.astype(np.float32) for array in arrays), strict=True)
+    ]

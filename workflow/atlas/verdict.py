@@ -1,0 +1,75 @@
+"""What to tell a person about a fit."""
+
+import numpy as np
+import xarray as xr
+
+from grenander.inference.diagnostics import ChainDiagnostics, diagnose, failures, rhat_and_ess
+from grenander.inference.template import convergence
+from grenander.inference.template.chains import LIMITS
+
+_FEW_IMAGES = 5
+
+
+def diagnostics(tree: xr.DataTree) -> dict[int | str, ChainDiagnostics]:
+    """For each class. Divergences are counted over the moves of single images."""
+    posterior, found = tree["posterior"].to_dataset(), {}
+    for label in posterior["label"].values.tolist():
+        watched = posterior[["misfit", "shape_spread"]].sel(label=label).to_dataarray()
+        divergences = tree["sample_stats/divergences"].sel(label=label).values
+        one = diagnose(watched.transpose("chain", "draw", ...).values, divergences)
+        images = tree["parameters/images"].sel(label=label).item()
+        found[label] = one._replace(transitions=one.transitions * images)
+    return found
+
+
+def problems(tree: xr.DataTree) -> list[str]:
+    draws = tree["deformations/deformation"]
+    stuck = (draws.max("draw") == draws.min("draw")).all("coefficient").any("chain")
+    classes_by_sentence: dict[str, list[str]] = {}
+    for label, chains in diagnostics(tree).items():
+        trace = tree["saem"].to_dataset().sel(label=label)
+        unsettled = convergence.faults({str(name): trace[name].values for name in trace})
+        sentences = [f"{fault}. Run again with more --iterations." for fault in unsettled]
+        if trace["truncations"] > 0.1 * trace.sizes["iteration"]:
+            sentences.append(
+                "SAEM kept restarting from a numerical failure. Try a larger --spacing."
+            )
+        if faults := failures(chains, LIMITS):
+            sentences.append(f"{'; '.join(faults)}. Run again with more --draws.")
+        if images := stuck["image"][stuck & (stuck["image_label"] == label)].values.tolist():
+            sentences.append(
+                f"a chain never moved for the images {sorted(images)[:10]}. Check that they belong."
+            )
+        for sentence in sentences:
+            classes_by_sentence.setdefault(sentence, []).append(f"“{label}”")
+    return [
+        f"In class {', '.join(labels)}, {sentence}"
+        for sentence, labels in classes_by_sentence.items()
+    ]
+
+
+def cautions(tree: xr.DataTree) -> list[str]:
+    found, parameters = [], tree["parameters"]
+    if (parameters["noise_sd"] <= 1.001 * parameters["noise_floor_sd"]).any():
+        found.append(
+            "The misfit sits in a few pixels, such as edges, so the noise level was raised to its size"
+            " there. It stands for model error as well as for noise."
+        )
+    if few := parameters["label"][parameters["images"] < _FEW_IMAGES].values.tolist():
+        found.append(
+            f"Fewer than {_FEW_IMAGES} images stand behind {', '.join(f'“{label}”' for label in few)}:"
+            " the variation shown there is mostly the prior's."
+        )
+    if "template" in tree["posterior"].data_vars:
+        pixels = tree["posterior/template"].values.reshape(
+            *tree["sample_stats/diverging"].shape, -1
+        )
+        rhat = np.quantile(
+            rhat_and_ess(pixels[..., :: pixels.shape[-1] // 500 + 1])[0], 0.9, method="higher"
+        )
+        if rhat > LIMITS.rhat:
+            found.append(
+                f"The chains disagree on the templates (R-hat is {rhat:.2f} or more at a tenth of the pixels),"
+                " so their credible bands are rough. Run again with more --draws."
+            )
+    return found

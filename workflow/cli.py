@@ -1,0 +1,91 @@
+"""The `grenander` command: each branch calls the Python API and says where the output went."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from grenander import workflow
+from grenander.models.errors import InputError
+from grenander.workflow.arguments import build_parser
+
+if TYPE_CHECKING:
+    from grenander.workflow.result import Result
+
+
+def _announce(result: "Result", folder: Path) -> None:
+    print(f"{result}\nReport: {folder / 'report.html'}")
+
+
+def _demo(out: Path, **options: Any) -> None:
+    for result, name in zip(workflow.run_demo(out, **options), ("atlas", "cutset"), strict=True):
+        _announce(result, out / name)
+
+
+def _fit(function: str, out: Path, overwrite: bool, **options: Any) -> None:
+    from grenander.workflow.files import check_writable, result_files
+
+    check_writable(result_files(out), overwrite=overwrite)
+    result = getattr(workflow, function)(**options)
+    result.save(out, overwrite=overwrite)
+    _announce(result, out)
+
+
+def _classify(atlas: Path, images: Path, out: Path, overwrite: bool, progress: bool) -> None:
+    from grenander.workflow.files import written_together
+    from grenander.workflow.tables import write_table
+
+    with written_together([out], overwrite=overwrite) as (file,):
+        write_table(file, workflow.Atlas.load(atlas).classify(images, progress=progress))
+    print(f"Classes: {out}")
+
+
+def _sample(atlas: Path, out: Path, overwrite: bool, progress: bool, **options: Any) -> None:
+    import numpy as np
+    import pandas as pd
+
+    from grenander.workflow.files import written_together
+    from grenander.workflow.tables import write_table
+
+    fitted = workflow.Atlas.load(atlas)
+    images, components = fitted.sample(**options)
+    with written_together([out / "samples.npy", out / "labels.csv"], overwrite=overwrite) as files:
+        np.save(files[0], images)
+        write_table(
+            files[1],
+            pd.DataFrame({"label": fitted.component_labels[components], "component": components}),
+        )
+    print(f"Images: {out / 'samples.npy'}")
+
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": _demo,
+    "atlas fit": partial(_fit, "fit_atlas"),
+    "atlas classify": _classify,
+    "atlas sample": _sample,
+    "cutset compare": partial(_fit, "compare_cutsets"),
+}
+
+
+def _set_up_libraries() -> None:
+    """Settings for this process alone, unless the user has made them."""
+    os.environ.setdefault("MPLBACKEND", "Agg")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grenander"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(build_parser().parse_args(arguments))
+    _set_up_libraries()
+    try:
+        _COMMANDS[options.pop("command")](**options)
+    except (InputError, OSError) as error:
+        print("grenander:", *str(error).split(), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("grenander: interrupted.", file=sys.stderr, flush=True)
+        os._exit(130)  # a normal exit would wait for the worker threads to finish their fits
+    return 0

@@ -1,0 +1,119 @@
+"""Delimited text as people save it: any common separator, titles, comments and empty rows."""
+
+import csv
+import math
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from grenander.models.errors import InputError
+from grenander.workflow.files import PathLike, existing_file
+
+MAX_TABLE_BYTES = 20_000_000
+SEPARATORS = "\t;|,"  # the comma last: it may be a decimal mark
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_lines(path: PathLike) -> list[tuple[int, str]]:
+    """The numbered lines that hold anything."""
+    path = existing_file(path)
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise InputError(f"{path} is larger than {MAX_TABLE_BYTES:,} bytes, the limit for a table.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    lines = [
+        (number, line)
+        for number, line in enumerate(text.split("\n"), 1)
+        if line.strip(SEPARATORS + ' "')
+    ]
+    if not lines:
+        raise InputError(f"{path} is empty.")
+    return lines
+
+
+def split(line: str, separator: str) -> list[str]:
+    """The cells, without the empty ones that spreadsheets leave at the end."""
+    cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _heading(cell: str) -> str:
+    """`X (mm)` and `# x [mm]` are both `x`."""
+    return cell.lstrip("# ").split("(")[0].split("[")[0].strip().lower()
+
+
+def rows_under_header(
+    path: PathLike, lines: list[tuple[int, str]], *wanted: Collection[str]
+) -> tuple[list[str], list[Row]] | None:
+    """The first line that has a heading from each of `wanted`, and the rows below it."""
+    for index, (_, line) in enumerate(lines[:50]):
+        for separator in SEPARATORS + " " * (len(wanted) > 1):
+            cells = split(line.lstrip("# "), separator)
+            headings = [_heading(cell) for cell in cells]
+            if not all(set(names) & set(headings) for names in wanted):
+                continue
+            rows = [Row(number, split(text, separator)) for number, text in lines[index + 1 :]]
+            rows = [row for row in rows if row.cells != cells]  # the header again, on a new page
+            for row in rows:
+                if len(row.cells) > len(headings):
+                    raise InputError(
+                        f"{path}, line {row.line}: {len(row.cells)} cells under {len(headings)} headings."
+                    )
+            return headings, [
+                Row(row.line, row.cells + [""] * (len(headings) - len(row.cells))) for row in rows
+            ]
+    return None
+
+
+def column(path: PathLike, headings: list[str], names: Collection[str]) -> int:
+    found = [index for index, heading in enumerate(headings) if heading in names]
+    if len(found) > 1:
+        raise InputError(f"{path} has more than one column for {headings[found[0]]}.")
+    return found[0]
+
+
+def as_number(cell: str) -> float | None:
+    """A finite number, with either decimal mark; otherwise None."""
+    try:
+        value = float(cell.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) and "_" not in cell else None
+
+
+def numbers(path: PathLike, rows: list[Row], columns: list[int]) -> list[list[float]]:
+    cells = [(row.line, row.cells[index]) for row in rows for index in columns]
+    with_points = any("." in cell for _, cell in cells)
+    values = []
+    for line, cell in cells:
+        if (value := as_number(cell)) is None:
+            raise InputError(f"{path}, line {line}: {cell!r} is not a number.")
+        if with_points and "," in cell:
+            raise InputError(
+                f"{path}, line {line}: {cell!r} has a comma, but other numbers a decimal point."
+            )
+        values.append(value)
+    return [values[start : start + len(columns)] for start in range(0, len(values), len(columns))]
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    """CSV in which no spreadsheet will take a user's text for a formula."""
+
+    def as_text(cell: object) -> object:
+        formula = (
+            isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and as_number(cell) is None
+        )
+        return f"'{cell}" if formula else cell
+
+    table.map(as_text).to_csv(path, index=False, float_format="%.9g")
