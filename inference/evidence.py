@@ -6,6 +6,7 @@ offered draws are also an importance sample, so the evidence costs nothing more.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,19 +16,16 @@ from scipy import special
 
 from grenander.inference import hmc, modes
 from grenander.inference.diagnostics import Limits, chains_agree
-from grenander.inference.importance import (
-    Evidence,
-    StudentMixture,
-    adapt_proposal,
-    estimate_evidence,
-)
+from grenander.inference.importance import AdaptiveSampler, Evidence, StudentMixture
 from grenander.inference.modes import Posterior
 
 CHAINS = 4
-_OFFERS = 3
-_LEAPFROG_STEPS = 2
+_OFFERS = 4
+_LEAPFROG_STEPS = 1
 _WARMUP = 10
-_MAX_ROUNDS = 6
+_LONGEST_STEP = 0.5  # long moves are the proposal's job, and would diverge at a plateau's cliff
+_MAX_REFITS = 8
+_THINNINGS = (1, 1, 2, 4)
 
 
 class Sample(NamedTuple):
@@ -60,36 +58,35 @@ def _proposal_at_modes(posterior: Posterior, starts: Sequence[np.ndarray]) -> St
 
 
 class _Chains:
-    """Chains that share a proposal, and the log weights of all that they were offered."""
+    """Chains that share a proposal."""
 
-    def __init__(
-        self, rng: np.random.Generator, posterior: Posterior, proposal: StudentMixture
-    ) -> None:
-        self.rng, self.posterior, self.proposal = rng, posterior, proposal
-        self.positions = proposal.draw(rng, CHAINS)
-        self.log_joints = _log_joint(posterior, self.positions)
-        self.log_weights: list[np.ndarray] = []
-        self.step_size = 0.4
-        precision = np.linalg.inv(proposal.scales @ proposal.scales.swapaxes(1, 2))
-        self.scale = np.linalg.cholesky(np.linalg.inv(np.tensordot(proposal.weights, precision, 1)))
+    def __init__(self, posterior: Posterior, sampler: AdaptiveSampler) -> None:
+        self.posterior, self.sampler, self.step_size = posterior, sampler, _LONGEST_STEP
+        self.positions, self.log_joints = sampler.draw(CHAINS)
+        weights, _, scales = sampler.proposal
+        precision = np.tensordot(weights, np.linalg.inv(scales @ scales.swapaxes(1, 2)), 1)
+        self.scale = np.linalg.cholesky(np.linalg.inv(precision))
+        for _ in range(_WARMUP):
+            rate = self.advance()[1].acceptance_rate.mean()
+            self.step_size = min(_LONGEST_STEP, float(hmc.adapt_step_size(self.step_size, rate, 0.5)))
 
     def _offer(self) -> None:
-        offered = self.proposal.draw(self.rng, CHAINS)
-        log_joints = _log_joint(self.posterior, offered)
-        self.log_weights.append(log_joints - self.proposal.log_density(offered))
-        held = self.log_joints - self.proposal.log_density(self.positions)
-        taken = self.rng.exponential(size=CHAINS) > held - self.log_weights[-1]
-        self.positions = np.where(taken[:, None], offered, self.positions)
-        self.log_joints = np.where(taken, log_joints, self.log_joints)
+        offered, log_joints = self.sampler.draw(CHAINS * _OFFERS)
+        points = np.concatenate([self.positions, offered])
+        log_joints = np.concatenate([self.log_joints, log_joints])
+        log_weights = log_joints - self.sampler.proposal.log_density(points)
+        held = np.arange(CHAINS)
+        for offer in np.arange(CHAINS, len(points)).reshape(_OFFERS, CHAINS):
+            taken = self.sampler.rng.exponential(size=CHAINS) > log_weights[held] - log_weights[offer]
+            held = np.where(taken, offer, held)
+        self.positions = points[held]
 
     def advance(self) -> tuple[np.ndarray, hmc.HMCInfo]:
-        for _ in range(_OFFERS):
-            self._offer()
+        self._offer()
+        seeds = self.sampler.rng.integers(2**31, size=CHAINS).tolist()
         moves = [
-            _hmc_step(int(seed), self.posterior, position, self.step_size, self.scale)
-            for seed, position in zip(
-                self.rng.integers(2**31, size=CHAINS), self.positions, strict=True
-            )
+            _hmc_step(seed, self.posterior, position, self.step_size, self.scale)
+            for seed, position in zip(seeds, self.positions, strict=True)
         ]
         self.positions, info = jax.tree.map(lambda *chains: np.stack(chains), *moves)
         self.log_joints = info.lp
@@ -99,21 +96,20 @@ class _Chains:
 def sample_with_evidence(
     rng: np.random.Generator, posterior: Posterior, starts: Sequence[np.ndarray], draws: int
 ) -> Sample:
-    """`draws` for each chain, thinned from a run of up to six times as many if they disagree."""
-    start = _proposal_at_modes(posterior, starts)
-    proposal = adapt_proposal(rng, lambda points: _log_joint(posterior, points), start)
-    chains = _Chains(rng, posterior, proposal)
-    for _ in range(_WARMUP):
-        acceptance = chains.advance()[1].acceptance_rate.mean()
-        # Long steps are the proposal's job; short ones do not diverge at the plateaus' cliffs.
-        chains.step_size = min(0.4, float(hmc.adapt_step_size(chains.step_size, acceptance, 0.5)))
-    history = []
-    for rounds in range(1, _MAX_ROUNDS + 1):
-        history += [chains.advance() for _ in range(draws)]
-        positions, info = jax.tree.map(lambda *steps: np.stack(steps, axis=1), *history)
-        if chains_agree(positions[:, ::rounds], Limits()):
+    """`draws` for each chain. If they disagree, a better proposal and a longer, thinned run follow."""
+    sampler = AdaptiveSampler(rng, partial(_log_joint, posterior), _proposal_at_modes(posterior, starts))
+    for _ in range(_MAX_REFITS):
+        sampler.draw(250)
+        if sampler.refit() > 300:
             break
-    stats = {name: values[:, ::rounds] for name, values in info._asdict().items()}
-    stats["diverging"] = info.diverging.reshape(CHAINS, draws, rounds).any(axis=2)
-    evidence = estimate_evidence(np.concatenate(chains.log_weights))
-    return Sample(positions[:, ::rounds], stats, evidence)
+    for attempt, thinning in enumerate(_THINNINGS):
+        if attempt:
+            sampler.refit()
+        chains = _Chains(posterior, sampler)
+        history = [chains.advance() for _ in range(draws * thinning)]
+        positions, info = jax.tree.map(lambda *steps: np.stack(steps, axis=1), *history)
+        if chains_agree(positions[:, ::thinning], Limits()):
+            break
+    stats = {name: values[:, ::thinning] for name, values in info._asdict().items()}
+    stats["diverging"] = info.diverging.reshape(CHAINS, draws, thinning).any(axis=2)
+    return Sample(positions[:, ::thinning], stats, sampler.evidence())

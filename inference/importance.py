@@ -7,7 +7,8 @@ import numpy as np
 from scipy import special
 
 _DEGREES_OF_FREEDOM = 5.0
-_COMPONENTS = 4
+_COMPONENTS = 6
+_DEFENSIVE_SHARE = 0.12
 
 
 class Evidence(NamedTuple):
@@ -68,7 +69,7 @@ def _fit_mixture(
     weights = special.softmax(log_weights)
     overall = np.atleast_2d(np.cov(points.T, aweights=weights))
     # A few points' worth of the overall spread keeps a component from collapsing.
-    padding = 3 / effective_size(log_weights)
+    padding = 1.5 / effective_size(log_weights)
     mixture = StudentMixture(
         np.full(_COMPONENTS, 1 / _COMPONENTS),
         points[rng.choice(len(points), _COMPONENTS, p=weights, replace=False)],
@@ -82,21 +83,45 @@ def _fit_mixture(
         scatter = (offsets * shares[..., None]).swapaxes(1, 2) @ offsets + padding * overall
         scales = np.linalg.cholesky(0.85 * scatter / (totals + padding)[:, None, None])
         mixture = StudentMixture(totals / totals.sum(), centres, scales)
-    return mixture
+    # A wide copy of each component finds the tails that the points so far have missed.
+    return StudentMixture(
+        np.outer([1 - _DEFENSIVE_SHARE, _DEFENSIVE_SHARE], mixture.weights).ravel(),
+        np.concatenate([mixture.centres] * 2),
+        np.concatenate([mixture.scales, 2.5 * mixture.scales]),
+    )
 
 
-def adapt_proposal(
-    rng: np.random.Generator, log_joint: Callable[[np.ndarray], np.ndarray], start: StudentMixture
-) -> StudentMixture:
-    """Refit the proposal to all the weighted draws so far, until they are worth a few hundred."""
-    proposals, points, densities = [start], [], []
-    for _ in range(8):
-        points.append(proposals[-1].draw(rng, 250))
-        densities.append(log_joint(points[-1]))
-        pooled = np.concatenate(points)
-        log_proposal = np.logaddexp.reduce([past.log_density(pooled) for past in proposals])
-        log_weights = np.concatenate(densities) - log_proposal
-        proposals.append(_fit_mixture(rng, pooled, log_weights))
-        if effective_size(log_weights) > 200:
-            break
-    return proposals[-1]
+class AdaptiveSampler:
+    """Draws from a proposal, and refits it to everything drawn so far."""
+
+    def __init__(
+        self, rng: np.random.Generator, log_joint: Callable[[np.ndarray], np.ndarray], start: StudentMixture
+    ) -> None:
+        self.rng, self.log_joint = rng, log_joint
+        self._stages: list[tuple[StudentMixture, list[np.ndarray], list[np.ndarray]]] = [(start, [], [])]
+
+    @property
+    def proposal(self) -> StudentMixture:
+        return self._stages[-1][0]
+
+    def draw(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Points of the current proposal, and their log joint densities."""
+        proposal, points, log_joints = self._stages[-1]
+        points.append(proposal.draw(self.rng, count))
+        log_joints.append(self.log_joint(points[-1]))
+        return points[-1], log_joints[-1]
+
+    def refit(self) -> float:
+        """Returns the effective number of draws behind the new proposal."""
+        points = np.concatenate([batch for _, batches, _ in self._stages for batch in batches])
+        log_joints = np.concatenate([batch for _, _, batches in self._stages for batch in batches])
+        # Weights against the mixture of all past proposals are far steadier than against each one's own.
+        shares = [past.log_density(points) + np.log(sum(map(len, batches))) for past, batches, _ in self._stages]
+        log_weights = log_joints - np.logaddexp.reduce(shares)
+        self._stages.append((_fit_mixture(self.rng, points, log_weights), [], []))
+        return effective_size(log_weights)
+
+    def evidence(self) -> Evidence:
+        """From the draws of the current proposal alone, which played no part in its fit."""
+        proposal, points, log_joints = self._stages[-1]
+        return estimate_evidence(np.concatenate(log_joints) - proposal.log_density(np.concatenate(points)))

@@ -137,7 +137,7 @@ def _add_cutset(commands: Any) -> None:
     compare.add_argument(
         "--block", type=int, metavar="N", help="average N×N pixels (default: from the jump's width)"
     )
-    compare.add_argument("--draws", type=int, metavar="N", help="for each chain (default: 150)")
+    compare.add_argument("--draws", type=int, metavar="N", help="for each chain (default: 200)")
 
 
 def build_parser() -> argparse.ArgumentParser:

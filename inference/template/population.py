@@ -88,13 +88,18 @@ class Population:
             latent,
         )
         if self.splines.photometry:
-            # A gain shared by all images trades exactly against the template, and EM would take
-            # very long to undo it. Burn-in hands it to the template; later steps are left exact.
-            gains = 1 + latent.deformation[:, -2]
-            shared = 1 + self.component_means(latent)[latent.label, -2]
-            gains /= jnp.where((clock.step_size == 1) & (shared > 0.1), shared, 1)
-            latent = latent._replace(deformation=latent.deformation.at[:, -2].set(gains - 1))
+            latent = self._centre_photometry(latent, clock.step_size == 1)
         return latent, info
+
+    def _centre_photometry(self, latent: Hidden, in_burn_in: Array) -> Hidden:
+        """Hand the images' shared gain and offset to the template, as EM would take very long to.
+
+        The fitted images stay as they are. Only burn-in does this, so the later steps are exact.
+        """
+        shared = jnp.where(in_burn_in, self.component_means(latent)[latent.label], 0)
+        gains = (1 + latent.deformation[:, -2]) / jnp.maximum(1 + shared[:, -2], 0.1)
+        photometry = jnp.stack([gains - 1, latent.deformation[:, -1] - gains * shared[:, -1]], axis=1)
+        return latent._replace(deformation=latent.deformation.at[:, -2:].set(photometry))
 
     def shares(self, latent: Hidden) -> Array:
         """(image, component): 1 where an image is present and belongs."""

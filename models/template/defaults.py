@@ -19,7 +19,7 @@ MAX_DEFORMATION_SIZE = 800
 
 # The prior displacement sums Gaussian fields: (kernel width, standard deviation) in image sides.
 _DEFORMATION_SCALES = ((0.19, 0.01), (0.375, 0.022), (0.94, 0.06))
-_GAIN_SD, _OFFSET_SD = 0.3, 0.4
+_GAIN_SD, _OFFSET_SD = 0.3, 0.1
 _MODES_AN_AXIS = {1: 8, 2: 6, 3: 4}
 _WIDTH_IN_SPACINGS = 0.85  # wider kernels make the normal equations singular in single precision
 _HEAVY_TAILS = 1.5  # a kurtosis of 4.5

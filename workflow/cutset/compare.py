@@ -107,7 +107,7 @@ def compare_cutsets(
     variables: Sequence[str] | str = (),
     boundary: str = "free",
     block: int | None = None,
-    draws: int = 150,
+    draws: int = 200,
     seed: int | None = None,
     progress: bool = False,
 ) -> Comparison:

@@ -22,7 +22,7 @@ def _show(axes: Axes, values: xr.DataArray, label: str, **style: object) -> None
     axes.set_xlabel(_label("x", values["x"]), parse_math=False)
     axes.set_ylabel(_label("y", values["y"]), parse_math=False)
     axes.set_aspect("equal")
-    axes.autoscale(False)
+    axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())  # curves may run off the field
 
 
 def plot_field(comparison: Comparison, axes: Axes, component: int = 0) -> Axes:

@@ -11,7 +11,7 @@ from grenander.inference.cutset import loo
 from grenander.inference.cutset.hypothesis import Hypothesis, sample_hypothesis
 from grenander.inference.evidence import CHAINS, Sample
 
-_STORED_DENSITIES = 1_000_000  # a hypothesis, where that leaves `_LEAST_LOO_DRAWS` a chain
+_STORED_DENSITIES = 500_000  # a hypothesis, where that leaves `_LEAST_LOO_DRAWS` a chain
 _LEAST_LOO_DRAWS = 25
 _SAMPLE_DIMS = ("chain", "draw")
 
