@@ -68,7 +68,9 @@ class _Chains:
         self.scale = np.linalg.cholesky(np.linalg.inv(precision))
         for _ in range(_WARMUP):
             rate = self.advance()[1].acceptance_rate.mean()
-            self.step_size = min(_LONGEST_STEP, float(hmc.adapt_step_size(self.step_size, rate, 0.5)))
+            self.step_size = min(
+                _LONGEST_STEP, float(hmc.adapt_step_size(self.step_size, rate, 0.5))
+            )
 
     def _offer(self) -> None:
         offered, log_joints = self.sampler.draw(CHAINS * _OFFERS)
@@ -77,7 +79,9 @@ class _Chains:
         log_weights = log_joints - self.sampler.proposal.log_density(points)
         held = np.arange(CHAINS)
         for offer in np.arange(CHAINS, len(points)).reshape(_OFFERS, CHAINS):
-            taken = self.sampler.rng.exponential(size=CHAINS) > log_weights[held] - log_weights[offer]
+            taken = (
+                self.sampler.rng.exponential(size=CHAINS) > log_weights[held] - log_weights[offer]
+            )
             held = np.where(taken, offer, held)
         self.positions = points[held]
 
@@ -97,7 +101,9 @@ def sample_with_evidence(
     rng: np.random.Generator, posterior: Posterior, starts: Sequence[np.ndarray], draws: int
 ) -> Sample:
     """`draws` for each chain. If they disagree, a better proposal and a longer, thinned run follow."""
-    sampler = AdaptiveSampler(rng, partial(_log_joint, posterior), _proposal_at_modes(posterior, starts))
+    sampler = AdaptiveSampler(
+        rng, partial(_log_joint, posterior), _proposal_at_modes(posterior, starts)
+    )
     for _ in range(_MAX_REFITS):
         sampler.draw(250)
         if sampler.refit() > 300:

@@ -95,10 +95,15 @@ class AdaptiveSampler:
     """Draws from a proposal, and refits it to everything drawn so far."""
 
     def __init__(
-        self, rng: np.random.Generator, log_joint: Callable[[np.ndarray], np.ndarray], start: StudentMixture
+        self,
+        rng: np.random.Generator,
+        log_joint: Callable[[np.ndarray], np.ndarray],
+        start: StudentMixture,
     ) -> None:
         self.rng, self.log_joint = rng, log_joint
-        self._stages: list[tuple[StudentMixture, list[np.ndarray], list[np.ndarray]]] = [(start, [], [])]
+        self._stages: list[tuple[StudentMixture, list[np.ndarray], list[np.ndarray]]] = [
+            (start, [], [])
+        ]
 
     @property
     def proposal(self) -> StudentMixture:
@@ -116,7 +121,10 @@ class AdaptiveSampler:
         points = np.concatenate([batch for _, batches, _ in self._stages for batch in batches])
         log_joints = np.concatenate([batch for _, _, batches in self._stages for batch in batches])
         # Weights against the mixture of all past proposals are far steadier than against each one's own.
-        shares = [past.log_density(points) + np.log(sum(map(len, batches))) for past, batches, _ in self._stages]
+        shares = [
+            past.log_density(points) + np.log(sum(map(len, batches)))
+            for past, batches, _ in self._stages
+        ]
         log_weights = log_joints - np.logaddexp.reduce(shares)
         self._stages.append((_fit_mixture(self.rng, points, log_weights), [], []))
         return effective_size(log_weights)
@@ -124,4 +132,6 @@ class AdaptiveSampler:
     def evidence(self) -> Evidence:
         """From the draws of the current proposal alone, which played no part in its fit."""
         proposal, points, log_joints = self._stages[-1]
-        return estimate_evidence(np.concatenate(log_joints) - proposal.log_density(np.concatenate(points)))
+        return estimate_evidence(
+            np.concatenate(log_joints) - proposal.log_density(np.concatenate(points))
+        )

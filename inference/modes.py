@@ -11,6 +11,8 @@ from jax import Array
 from numpyro.infer.util import potential_energy
 from scipy import optimize
 
+from grenander.models.tracing import MODEL_LOCK
+
 
 @partial(
     jax.tree_util.register_dataclass, data_fields=["arguments"], meta_fields=["model", "names"]
@@ -26,7 +28,8 @@ class Posterior:
     def potential(self, position: Array) -> Array:
         """−log of the joint density, with every normalising constant."""
         sites = dict(zip(self.names, position, strict=True))
-        return potential_energy(self.model, self.arguments, {}, sites)
+        with MODEL_LOCK:
+            return potential_energy(self.model, self.arguments, {}, sites)
 
 
 class Mode(NamedTuple):

@@ -1,5 +1,6 @@
 """An image's likelihood with its deformation integrated out: fast by Laplace, or by annealing."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,11 +12,15 @@ from numpyro.distributions import Normal
 from scipy import special
 
 from grenander.inference import hmc
+from grenander.inference.parallel import map_in_threads
 from grenander.inference.template.population import BATCH_PIXELS, map_images
 from grenander.inference.template.registration import Registration, annealing, register
 from grenander.models.template import Component, Splines
 from grenander.models.template.model import Whitened, potential, whiten
 
+_SEARCH_STEPS = 24
+_SCREENING_STEPS = 8
+_CHUNK = 500  # images in one job, so that a single component also uses every core
 _PARTICLES = 32
 _LEAPFROG_STEPS = 4
 _RELIABLE_SHARE = 0.25  # of the particles, as an effective sample size
@@ -34,23 +39,76 @@ class Estimate(NamedTuple):
     reliable: np.ndarray  # enough particles count for the error to be believed
 
 
-def _register_anew(splines: Splines, component: Whitened, image: Array) -> Registration:
+def _register_anew(
+    splines: Splines, component: Whitened, image: Array, steps: int = _SEARCH_STEPS
+) -> Registration:
     start = jnp.zeros(splines.deformation_size)
-    return register(splines, component, image, start, annealing(component.noise_variance))
+    return register(splines, component, image, start, annealing(component.noise_variance, steps))
 
 
-@jax.jit
-def _match(splines: Splines, component: Component, images: Array) -> tuple[Array, Array]:
-    found = map_images(partial(_register_anew, splines, whiten(component)), images)
+@partial(jax.jit, static_argnames="steps")
+def _match(
+    splines: Splines, component: Component, images: Array, steps: int
+) -> tuple[Array, Array]:
+    found = map_images(partial(_register_anew, splines, whiten(component), steps=steps), images)
     return jax.vmap(Registration.log_evidence)(found), found.mode
 
 
-def match(splines: Splines, component: Component, images: np.ndarray) -> Match:
+def match(
+    splines: Splines, component: Component, images: np.ndarray, steps: int = _SEARCH_STEPS
+) -> Match:
     """Register each image from no initial guess. Any number of images share one compilation."""
     size, count = int(np.clip(BATCH_PIXELS // images[0].size, 1, 20)), len(images)
     batches = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-    parts = [_match(splines, component, images[rows]) for rows in batches]
+    parts = [_match(splines, component, images[rows], steps) for rows in batches]
     return Match(*(np.concatenate(part)[:count] for part in zip(*parts, strict=True)))
+
+
+def match_pairs(
+    splines: Splines,
+    components: Sequence[Component],
+    images: np.ndarray,
+    pairs: np.ndarray,
+    steps: int = _SEARCH_STEPS,
+    *,
+    progress: bool = False,
+) -> Match:
+    """(image, component, …) results, where `pairs` is true. Elsewhere the likelihood is zero."""
+    jobs = [
+        (rows[start : start + _CHUNK], column)
+        for column, rows in enumerate(map(np.flatnonzero, pairs.T))
+        for start in range(0, len(rows), _CHUNK)
+    ]
+    parts = map_in_threads(
+        lambda job: match(splines, components[job[1]], images[job[0]], steps),
+        jobs,
+        "Registering",
+        progress=progress,
+    )
+    found = Match(
+        np.full(pairs.shape, -np.inf),
+        np.zeros((*pairs.shape, splines.deformation_size), np.float32),
+    )
+    for job, part in zip(jobs, parts, strict=True):
+        found.log_likelihood[job], found.deformation[job] = part
+    return found
+
+
+def screen(
+    splines: Splines, components: Sequence[Component], images: np.ndarray, *, progress: bool = False
+) -> np.ndarray:
+    """(image, component) log likelihoods: a short search for all, and a full one for the likely."""
+    pairs = np.ones((len(images), len(components)), bool)
+    shortlist = max(4, len(components) // 6)
+    if len(components) < 2 * shortlist:
+        return match_pairs(splines, components, images, pairs, progress=progress).log_likelihood
+    rough = match_pairs(
+        splines, components, images, pairs, _SCREENING_STEPS, progress=progress
+    ).log_likelihood
+    likely = np.argsort(np.argsort(-rough, axis=1), axis=1) < shortlist
+    return np.maximum(
+        rough, match_pairs(splines, components, images, likely, progress=progress).log_likelihood
+    )
 
 
 @jax.jit

@@ -11,7 +11,7 @@ from jax import Array
 
 from grenander.inference import saem
 from grenander.inference.parallel import map_in_threads
-from grenander.inference.template import chains, validation
+from grenander.inference.template import chains, convergence, validation
 from grenander.inference.template.population import Population
 from grenander.inference.template.runs import Run, Watched, cluster, start_run
 from grenander.inference.template.transitions import TRANSITIONS
@@ -33,6 +33,7 @@ class Settings(NamedTuple):
     components: int | None  # None chooses by cross-validation
     method: str
     iterations: int
+    attempts: int  # runs of that length, each from the last one's end, until one settles
     draws: int
     bayesian: bool
     raise_noise: bool  # to `noise_floor`
@@ -174,7 +175,15 @@ def fit_classes(
     # The mode approximation draws nothing, so it has nothing to average.
     burn_in = settings.iterations if settings.method == "mode" else 2 * settings.iterations // 3
     schedule = saem.Schedule(settings.iterations, burn_in)
-    finished = each("Fitting", lambda key, run: run.advance(key, schedule), runs)
+
+    def settle(key: Array, run: Run) -> tuple[Run, Watched]:
+        for attempt in range(settings.attempts):
+            run, trace = run.advance(jax.random.fold_in(key, attempt), schedule)
+            if not convergence.faults(trace._asdict()):
+                break
+        return run, trace
+
+    finished = each("Fitting", settle, runs)
     runs = [run for run, _ in finished]
 
     room = _STORED_COEFFICIENTS // (chains.CHAINS * sum(counts) * splines.deformation_size)

@@ -98,7 +98,9 @@ class Population:
         """
         shared = jnp.where(in_burn_in, self.component_means(latent)[latent.label], 0)
         gains = (1 + latent.deformation[:, -2]) / jnp.maximum(1 + shared[:, -2], 0.1)
-        photometry = jnp.stack([gains - 1, latent.deformation[:, -1] - gains * shared[:, -1]], axis=1)
+        photometry = jnp.stack(
+            [gains - 1, latent.deformation[:, -1] - gains * shared[:, -1]], axis=1
+        )
         return latent._replace(deformation=latent.deformation.at[:, -2:].set(photometry))
 
     def shares(self, latent: Hidden) -> Array:

@@ -11,6 +11,9 @@ from grenander.models.template import Splines
 from grenander.models.template.curvature import gauss_newton
 from grenander.models.template.model import Whitened, potential
 
+# Gauss–Newton zigzags along curved valleys when residuals are large; these straighten its path.
+_MOMENTUM, _RELAXATION = 0.35, 0.85
+
 
 class Registration(NamedTuple):
     mode: Array
@@ -53,7 +56,7 @@ def register(
         root = jax.lax.linalg.cholesky(
             gauss_newton(splines, heated, position), symmetrize_input=False
         )
-        move = -cho_solve((root, True), gradient)
+        move = _MOMENTUM * search.move - _RELAXATION * cho_solve((root, True), gradient)
         better = (noise_variance != search.noise_variance) | (energy < search.best.energy)
         taken = _Search(Registration(position, energy, root), move, noise_variance)
         refused = search._replace(move=0.35 * search.move)
@@ -64,8 +67,8 @@ def register(
     return jax.lax.scan(try_move, search, noise_variances)[0].best
 
 
-def annealing(noise_variance: Array, cooling: int = 9, polishing: int = 3) -> Array:
+def annealing(noise_variance: Array, steps: int) -> Array:
     """Variances for `register` from no initial guess, on standardised images."""
-    hottest = jnp.maximum(6.0, 4 * noise_variance)
-    fractions = jnp.append(jnp.linspace(1, 0, cooling), jnp.zeros(polishing))
+    hottest = jnp.maximum(3.0, 4 * noise_variance)
+    fractions = jnp.maximum(jnp.linspace(1, -0.45, steps), 0)
     return noise_variance * (hottest / noise_variance) ** fractions

@@ -69,12 +69,15 @@ def fit_temperature(
 ) -> float:
     """The divisor of held-out (image, class) log likelihoods that makes their odds honest.
 
-    Real residuals are correlated, so the model counts the same evidence many times. The search
-    starts at 1, the model's own odds, and stays there while they make no confident mistake.
+    Real residuals are correlated, so the model counts the same evidence many times. One mistake
+    is added, spread over the images: n right answers do not justify odds of far more than n to 1.
     """
+    own = np.arange(log_likelihoods.shape[1]) == classes[:, None]
+    rivals = np.where(own, -np.inf, log_likelihoods).argmax(axis=1)
 
     def log_loss(log_temperature: float) -> float:
         log_odds = log_likelihoods / np.exp(log_temperature) + log_priors
-        return -special.log_softmax(log_odds, axis=1)[np.arange(len(classes)), classes].sum()
+        log_probabilities = special.log_softmax(log_odds, axis=1)
+        return -log_probabilities[own].sum() - log_probabilities[np.arange(len(own)), rivals].mean()
 
-    return float(np.exp(optimize.minimize_scalar(log_loss, bounds=(0, 12), method="bounded").x))
+    return float(np.exp(optimize.minimize_scalar(log_loss, bounds=(0, 15), method="bounded").x))

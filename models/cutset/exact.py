@@ -13,6 +13,7 @@ from grenander.models.cutset.lattice import Lattice
 from grenander.models.cutset.model import FieldPriors, cutset_model
 from grenander.models.cutset.operator import operator_log_det
 from grenander.models.errors import InputError, require_positive
+from grenander.models.tracing import MODEL_LOCK
 
 _log_det = jax.jit(operator_log_det)
 _draw_field = jax.jit(draw_field)
@@ -20,7 +21,8 @@ _draw_field = jax.jit(draw_field)
 
 @jax.jit
 def _log_likelihood(cutset: Cutset, fixed: FieldPriors, field: jax.Array) -> jax.Array:
-    return log_density(cutset_model, (cutset, fixed, field), {}, {})[0]
+    with MODEL_LOCK:
+        return log_density(cutset_model, (cutset, fixed, field), {}, {})[0]
 
 
 def _checked(sigma: float, a: float, noise: float, blur: float) -> list[float]:

@@ -30,8 +30,8 @@ def _kernel(points: np.ndarray, width: float) -> np.ndarray:
     return np.exp(-0.5 * (np.subtract.outer(points, points) / width) ** 2)
 
 
-def detail_size(images: np.ndarray) -> float:
-    """Over how many pixels the images change by their standard deviation, white noise aside."""
+def _slope_and_noise(images: np.ndarray) -> tuple[float, float]:
+    """The mean squared slope of the signal, and the variance of white noise on it."""
     near, far = [], []
     for axis in range(1, images.ndim - 1):
         lines = np.moveaxis(images, axis, 0)
@@ -39,8 +39,13 @@ def detail_size(images: np.ndarray) -> float:
         far.append(np.mean((lines[2:] - lines[:-2]) ** 2))
     # Noise adds the same to both lags; a slope g adds g² to one and 4 g² to the other.
     squared_slope = max((np.mean(far) - np.mean(near)) / 3, 1e-6)
-    signal_variance = images.var() - (np.mean(near) - squared_slope) / 2
-    return float(np.sqrt(max(signal_variance, 0) / squared_slope))
+    return float(squared_slope), float(max(np.mean(near) - squared_slope, 0) / 2)
+
+
+def detail_size(images: np.ndarray) -> float:
+    """Over how many pixels the images change by their standard deviation, white noise aside."""
+    squared_slope, noise_variance = _slope_and_noise(images)
+    return float(np.sqrt(max(images.var() - noise_variance, 0) / squared_slope))
 
 
 def _control_points(side: int, spacing: float) -> np.ndarray:
@@ -111,7 +116,9 @@ def default_splines(
     return make_splines(grid_shape, spacing, modes, photometry)
 
 
-def default_prior(splines: Splines) -> AtlasPrior:
+def default_prior(splines: Splines, images: np.ndarray) -> AtlasPrior:
+    """The template's prior follows the signal's share of the images' power."""
+    signal = max(1 - _slope_and_noise(images)[1], 0.1)
     size = _size(splines.grid_shape)
     projected = [
         [
@@ -132,7 +139,9 @@ def default_prior(splines: Splines) -> AtlasPrior:
     ]
     kernel_matrix = reduce(np.kron, kernels)
     return AtlasPrior(
-        template_precision=jnp.asarray(0.2 * kernel_matrix + 1.5 * np.eye(len(kernel_matrix))),
+        template_precision=jnp.asarray(
+            (0.2 * kernel_matrix + 1.5 * np.eye(len(kernel_matrix))) / signal
+        ),
         deformation_covariance=jnp.asarray(block_diag(*blocks)),
         deformation_weight=30.0,
         noise_variance=0.05,

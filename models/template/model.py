@@ -11,6 +11,7 @@ from jax.scipy.linalg import solve_triangular
 from numpyro.infer.util import log_density
 
 from grenander.models.template.splines import Splines
+from grenander.models.tracing import MODEL_LOCK
 
 
 class Component(NamedTuple):
@@ -91,7 +92,8 @@ def image_model(
 def potential(splines: Splines, component: Whitened, image: Array, deformation: Array) -> Array:
     """−log p(image, deformation | component): the energy that every algorithm works on."""
     arguments = (splines, component, image)
-    return -log_density(image_model, arguments, {}, {"deformation": deformation})[0]
+    with MODEL_LOCK:
+        return -log_density(image_model, arguments, {}, {"deformation": deformation})[0]
 
 
 def atlas_model(

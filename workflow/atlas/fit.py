@@ -66,7 +66,8 @@ def fit_atlas(
         method: SAEM with "hmc" or with the hybrid "gibbs" sampler, or EM with the "mode".
         bayesian: also draw the parameters, which gives the templates credible bands.
         plain: the slides' model: no gain or offset for each image, and no floor under the noise.
-        iterations: of SAEM, after the noise level has stopped falling.
+        iterations: of SAEM, after the noise level has stopped falling. By default a class that
+            has not settled runs again.
         draws: for each of four chains after the fit, which run on if they disagree.
         spacing: pixels between the template's kernels; by default from the images' detail.
         modes: basis functions of the displacement along each axis.
@@ -81,6 +82,7 @@ def fit_atlas(
         components=None if components == "auto" else components,
         method=method,
         iterations=_ITERATIONS[method] if iterations is None else iterations,
+        attempts=4 if iterations is None else 1,
         draws=(200 if bayesian else 75) if draws is None else draws,
         bayesian=bayesian,
         raise_noise=not plain,
@@ -106,14 +108,13 @@ def fit_atlas(
 
     chosen = stack[np.concatenate(members)]
     intensity = Intensity.of(chosen)
+    standardised = intensity.remove(chosen)
     with jax.enable_x64(False):
-        splines = default_splines(
-            intensity.remove(chosen), spacing=spacing, modes=modes, photometry=not plain
-        )
+        splines = default_splines(standardised, spacing=spacing, modes=modes, photometry=not plain)
         fit = fit_classes(
             jax.random.key(seed),
             splines,
-            default_prior(splines),
+            default_prior(splines, standardised),
             [intensity.remove(stack[rows]) for rows in members],
             settings,
             first_labels=first_labels,

@@ -26,7 +26,6 @@ from grenander.workflow.files import PathLike
 from grenander.workflow.result import Result
 
 _OTHER_SCALE = 20  # times brighter or fainter than the training images
-_CHUNK = 500  # images in one job, so that a single component also uses every core
 
 
 @jax.jit
@@ -106,36 +105,24 @@ class Atlas(Result):
     def register(self, images: ImagesLike, *, progress: bool = False) -> xr.Dataset:
         """Each image under each component: `log_likelihood` by Laplace, and the best `deformation`."""
         stack = self._standardise(images)
-        jobs = [
-            (one, stack[start : start + _CHUNK])
-            for one in self.components
-            for start in range(0, len(stack), _CHUNK)
-        ]
+        pairs = np.ones((len(stack), len(self.components)), bool)
         with jax.enable_x64(False):
-            found = map_in_threads(
-                lambda job: evidence.match(self.splines, *job),
-                jobs,
-                "Registering",
-                progress=progress,
+            found = evidence.match_pairs(
+                self.splines, self.components, stack, pairs, progress=progress
             )
-        values, deformations = (np.concatenate(part) for part in zip(*found, strict=True))
-        shape = (len(self.components), len(stack))
         return xr.Dataset(
             {
                 "log_likelihood": (
-                    ("component", "image"),
-                    self._to_user_density(values.astype(float)).reshape(shape),
+                    ("image", "component"),
+                    self._to_user_density(found.log_likelihood),
                 ),
-                "deformation": (
-                    ("component", "image", "coefficient"),
-                    deformations.reshape(*shape, -1),
-                ),
+                "deformation": (("image", "component", "coefficient"), found.deformation),
             },
             {
                 name: self.tree["parameters"][name]
                 for name in ("component", "component_label", "coefficient")
             },
-        ).transpose("image", ...)
+        )
 
     def log_likelihood(
         self,
@@ -175,6 +162,14 @@ class Atlas(Result):
             {name: (dims, values) for name, values in estimate._asdict().items()}, coords
         )
 
+    def _screen(self, images: ImagesLike, progress: bool = False) -> np.ndarray:
+        """(image, class) log likelihoods, with little work spent on unlikely classes."""
+        with jax.enable_x64(False):
+            found = evidence.screen(
+                self.splines, self.components, self._standardise(images), progress=progress
+            )
+        return self._by_class(self._to_user_density(found))
+
     def _probabilities(self, log_likelihood: np.ndarray) -> np.ndarray:
         log_odds = (
             log_likelihood / self.tree["parameters/temperature"].item() + self._log_class_priors
@@ -183,9 +178,7 @@ class Atlas(Result):
 
     def classify(self, images: ImagesLike, *, progress: bool = False) -> pd.DataFrame:
         """A row for each image: `label`, then a calibrated probability `p_<class>` for each class."""
-        probabilities = self._probabilities(
-            self.log_likelihood(images, progress=progress)["log_likelihood"].values
-        )
+        probabilities = self._probabilities(self._screen(images, progress))
         table = pd.DataFrame(probabilities, columns=[f"p_{label}" for label in self.labels])
         table.insert(0, "label", self.labels[probabilities.argmax(axis=1)])
         return table
@@ -193,8 +186,11 @@ class Atlas(Result):
     def outlier_scores(self, images: ImagesLike, *, progress: bool = False) -> pd.DataFrame:
         """`log_likelihood` under the whole atlas, and `p_value`: how often held-out images do worse."""
         found, reference = (
-            special.logsumexp(group["log_likelihood"].values + self._log_class_priors, axis=1)
-            for group in (self.log_likelihood(images, progress=progress), self.tree["validation"])
+            special.logsumexp(values + self._log_class_priors, axis=1)
+            for values in (
+                self._screen(images, progress),
+                self.tree["validation/log_likelihood"].values,
+            )
         )
         worse = np.searchsorted(np.sort(reference), found, side="right")
         return pd.DataFrame(
