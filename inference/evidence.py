@@ -1,4 +1,4 @@
-"""Posterior draws and evidence of a NumPyro model with a few scalar parameters.
+"""Posterior draws and evidence of a NumPyro model with a few positive parameters.
 
 Each transition offers the chain independent draws of a fitted proposal, which cross plateaus and
 valleys at once, and then makes a short HMC move, which finds what the proposal has missed. The
@@ -29,7 +29,7 @@ _THINNINGS = (1, 1, 2, 4)
 
 
 class Sample(NamedTuple):
-    positions: np.ndarray  # (chain, draw, site), unconstrained
+    positions: np.ndarray  # (chain, draw, site), logarithms
     stats: dict[str, np.ndarray]  # (chain, draw)
     evidence: Evidence
 
@@ -114,7 +114,7 @@ def sample_with_evidence(
         chains = _Chains(posterior, sampler)
         history = [chains.advance() for _ in range(draws * thinning)]
         positions, info = jax.tree.map(lambda *steps: np.stack(steps, axis=1), *history)
-        if chains_agree(positions[:, ::thinning], Limits()):
+        if chains_agree(np.exp(positions[:, ::thinning]), Limits()):
             break
     stats = {name: values[:, ::thinning] for name, values in info._asdict().items()}
     stats["diverging"] = info.diverging.reshape(CHAINS, draws, thinning).any(axis=2)

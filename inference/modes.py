@@ -1,4 +1,4 @@
-"""Local maxima of a NumPyro model with a few scalar parameters."""
+"""Local maxima of a NumPyro model with a few positive parameters."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from grenander.models.tracing import MODEL_LOCK
 )
 @dataclass(frozen=True)
 class Posterior:
-    """A model and its arguments, seen as a function of its unconstrained scalar sites `names`."""
+    """A model and its arguments, as a function of the logarithms of its positive sites `names`."""
 
     model: Callable[..., Any]
     names: tuple[str, ...]

@@ -1,10 +1,10 @@
 import dense_cutset as dense
 import jax
 import numpy as np
-import numpyro.distributions as dist
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from numpyro import distributions as dist
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, Predictive
 from numpyro.infer.util import log_density

@@ -1,5 +1,8 @@
 """Cutset fields: Gaussian fields on a lattice that are smooth except across curves."""
 
+# ArviZ leaves a lazy stub of NumPyro behind, which breaks if a submodule is imported first.
+import numpyro  # noqa: F401
+
 from grenander.models.cutset.cuts import Cutset, cut_edges, make_cutset
 from grenander.models.cutset.density import CutsetField, FieldParameters
 from grenander.models.cutset.exact import log_det, log_likelihood, simulate

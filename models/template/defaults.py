@@ -48,8 +48,16 @@ def detail_size(images: np.ndarray) -> float:
     return float(np.sqrt(max(images.var() - noise_variance, 0) / squared_slope))
 
 
+def _control_count(side: int, spacing: float) -> int:
+    return math.ceil((side - 1 + 2 * _MARGIN * side) / spacing) + 1
+
+
+def _too_fine(grid_shape: tuple[int, ...], spacing: float) -> bool:
+    return math.prod(_control_count(side, spacing) for side in grid_shape) > MAX_CONTROL_POINTS
+
+
 def _control_points(side: int, spacing: float) -> np.ndarray:
-    count = math.ceil((side - 1 + 2 * _MARGIN * side) / spacing) + 1
+    count = _control_count(side, spacing)
     return (side - 1) / 2 + spacing * (np.arange(count) - (count - 1) / 2)
 
 
@@ -67,8 +75,7 @@ def make_splines(
     """Template kernels `spacing` pixels apart, and the deformation kernel's top `modes` an axis."""
     require_positive("The template's spacing", spacing)
     require_count("The number of deformation modes", modes)
-    control_points = [_control_points(side, spacing) for side in grid_shape]
-    if math.prod(map(len, control_points)) > MAX_CONTROL_POINTS:
+    if _too_fine(grid_shape, spacing):
         raise InputError(
             f"A spacing of {spacing} pixels needs over {MAX_CONTROL_POINTS} control points, the limit."
         )
@@ -83,7 +90,7 @@ def make_splines(
         bases.append(vectors * np.where(vectors[0] < 0, -1, 1))
     splines = Splines(
         tuple(jnp.arange(float(side)) for side in grid_shape),
-        tuple(map(jnp.asarray, control_points)),
+        tuple(jnp.asarray(_control_points(side, spacing)) for side in grid_shape),
         tuple(jnp.asarray(np.float64(_WIDTH_IN_SPACINGS * spacing)) for _ in grid_shape),
         tuple(map(jnp.asarray, bases)),
         photometry,
@@ -106,10 +113,7 @@ def default_splines(
     grid_shape = images.shape[1:-1]
     if spacing is None:
         spacing = float(np.clip(0.7 * detail_size(images), 1.0, max(_size(grid_shape) / 10, 1.0)))
-        while (
-            math.prod(len(_control_points(side, spacing)) for side in grid_shape)
-            > MAX_CONTROL_POINTS
-        ):
+        while _too_fine(grid_shape, spacing):
             spacing *= 1.03
     if modes is None:
         modes = min(_MODES_AN_AXIS.get(len(grid_shape), 2), max(2, round(_size(grid_shape) / 2)))

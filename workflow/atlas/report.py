@@ -83,7 +83,7 @@ def render_atlas(atlas: Atlas) -> str:
             f"After the fit, chains drew every image's deformation. {report.explain_limits(LIMITS)}"
             " The traces are of the classes with the highest R-hat.",
             report.diagnostics_table("Class", found, LIMITS),
-            report.trace_picture(atlas.tree, ["misfit", "shape_spread"], {"label": worst}),
+            report.trace_picture(atlas.tree, ["misfit", "shape_spread"], {"class_name": worst}),
         ),
     ]
     return report.render("Template atlas", atlas, sections)

@@ -43,11 +43,11 @@ class Atlas(Result):
 
     @property
     def labels(self) -> np.ndarray:
-        return np.array(self.tree["parameters/label"].values.tolist())
+        return np.array(self.tree["parameters/class_name"].values.tolist())
 
     @property
     def component_labels(self) -> np.ndarray:
-        return np.array(self.tree["parameters/component_label"].values.tolist())
+        return np.array(self.tree["parameters/component_class"].values.tolist())
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -93,7 +93,7 @@ class Atlas(Result):
         ratio = (
             np.median(spreads) / intensity.remove(self.tree["observed_data/images"].values).std()
         )
-        if ratio > _OTHER_SCALE or 0 < ratio < 1 / _OTHER_SCALE and len(stack) > 1:
+        if ratio > _OTHER_SCALE or (0 < ratio < 1 / _OTHER_SCALE and len(stack) > 1):
             raise InputError(
                 f"These images have {ratio:.3g} times the contrast of the atlas's. Put them on its grey scale."
             )
@@ -120,7 +120,7 @@ class Atlas(Result):
             },
             {
                 name: self.tree["parameters"][name]
-                for name in ("component", "component_label", "coefficient")
+                for name in ("component", "component_class", "coefficient")
             },
         )
 
@@ -139,7 +139,7 @@ class Atlas(Result):
         `standard_error` and `reliable`. Where that is false, raise `levels`.
         """
         require_choice("method", method, ("laplace", "annealed"))
-        dims, coords = ("image", "label"), {"label": self.labels}
+        dims, coords = ("image", "class_name"), {"class_name": self.labels}
         if method == "laplace":
             found = self.register(images, progress=progress)["log_likelihood"].values
             return xr.Dataset({"log_likelihood": (dims, self._by_class(found))}, coords)
@@ -241,7 +241,8 @@ class Atlas(Result):
         require_count("count", count, 1, 2**27 // int(np.prod(self.image_shape)))
         rng, parameters = np.random.default_rng(require_seed(seed)), self.tree["parameters"]
         shares = (
-            parameters["weight"] * parameters["images"].sel(label=parameters["component_label"])
+            parameters["weight"]
+            * parameters["images"].sel(class_name=parameters["component_class"])
         ).values
         chosen = (
             rng.choice(len(shares), count, p=shares / shares.sum())
@@ -287,7 +288,7 @@ class Atlas(Result):
             return None
         group = self.tree["validation"]
         guesses = self.labels[self._probabilities(group["log_likelihood"].values).argmax(axis=1)]
-        return float(np.mean(guesses != group["true_label"].values))
+        return float(np.mean(guesses != group["true_class"].values))
 
     @property
     def headline(self) -> str:
@@ -308,7 +309,7 @@ class Atlas(Result):
     def details(self) -> dict[str, Any]:
         parameters = self.tree["parameters"].to_dataset()
         classes = [
-            {"label": label, "images": parameters["images"].sel(label=label).item()}
+            {"label": label, "images": parameters["images"].sel(class_name=label).item()}
             | {
                 name: parameters[name].values[self.component_labels == label].tolist()
                 for name in ("weight", "noise_sd")

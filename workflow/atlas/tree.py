@@ -45,9 +45,9 @@ def _joined[Tree](parts: Sequence[Tree], axis: int = 0) -> Tree:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=axis), *parts)
 
 
-def _by_label(parts: Sequence[NamedTuple], *dims: str) -> dict[str, tuple]:
+def _by_class(parts: Sequence[NamedTuple], *dims: str) -> dict[str, tuple]:
     stacked = jax.tree.map(lambda *arrays: np.stack(arrays, axis=-1), *parts)
-    return {name: ((*dims, "label"), values) for name, values in stacked._asdict().items()}
+    return {name: ((*dims, "class_name"), values) for name, values in stacked._asdict().items()}
 
 
 def _spline_group(splines: Splines, coefficients: np.ndarray, intensity: Intensity) -> xr.Dataset:
@@ -79,14 +79,14 @@ def atlas_groups(training: Training, splines: Splines, fit: Fit) -> dict[str, xr
     draws = [one.draws for one in fit.classes]
     chains, length = draws[0].weights.shape[:2]
 
-    by_label = {"label": training.names}
+    by_class = {"class_name": training.names}
     by_component = {
         "component": np.arange(sum(counts)),
-        "component_label": ("component", np.repeat(training.names, counts)),
+        "component_class": ("component", np.repeat(training.names, counts)),
     }
     by_image = {
         "image": np.concatenate(training.members),
-        "image_label": ("image", np.repeat(training.names, sizes)),
+        "image_class": ("image", np.repeat(training.names, sizes)),
     }
     by_draw = {"chain": np.arange(chains), "draw": np.arange(length)}
     coefficients = {"coefficient": _coefficient_names(splines)}
@@ -106,23 +106,23 @@ def atlas_groups(training: Training, splines: Splines, fit: Fit) -> dict[str, xr
                 np.sqrt(components.noise_variance.astype(float)) * intensity.scale,
             ),
             "weight": ("component", weights),
-            "images": ("label", sizes),
+            "images": ("class_name", sizes),
             "temperature": fit.temperature,
             "noise_floor_sd": np.sqrt(runs[0].population.prior.noise_floor) * intensity.scale,
         },
-        by_label | by_component | coefficients | {"other_coefficient": coefficients["coefficient"]},
+        by_class | by_component | coefficients | {"other_coefficient": coefficients["coefficient"]},
         {"image_shape": training.image_shape},
     )
 
     watched = xr.Dataset(
-        _by_label([one.watched for one in draws], *_SAMPLE_DIMS), by_draw | by_label
+        _by_class([one.watched for one in draws], *_SAMPLE_DIMS), by_draw | by_class
     )
     trace = xr.Dataset(
-        _by_label([one.trace for one in fit.classes], "iteration"),
-        by_label,
+        _by_class([one.trace for one in fit.classes], "iteration"),
+        by_class,
         {"burn_in": fit.burn_in},
     )
-    trace["truncations"] = "label", [int(run.state.truncations) for run in runs]
+    trace["truncations"] = "class_name", [int(run.state.truncations) for run in runs]
     for group in (watched, trace):
         group["misfit"] = group["misfit"] * intensity.scale
     posterior = watched[["misfit", "shape_spread"]]
@@ -151,17 +151,17 @@ def atlas_groups(training: Training, splines: Splines, fit: Fit) -> dict[str, xr
     )
     held_out = {
         "log_likelihood": (
-            ("image", "label"),
+            ("image", "class_name"),
             fit.held_out - training.images[0].size * np.log(intensity.scale),
         ),
-        "true_label": ("image", training.names[fit.held_out_classes]),
+        "true_class": ("image", training.names[fit.held_out_classes]),
     }
     return {
         "parameters": parameters,
         "splines": _spline_group(splines, components.template, intensity),
         "posterior": posterior,
         "sample_stats": watched[["acceptance_rate", "divergences"]].assign(
-            diverging=watched["divergences"].any("label")
+            diverging=watched["divergences"].any("class_name")
         ),
         "deformations": xr.Dataset(
             {
@@ -171,7 +171,7 @@ def atlas_groups(training: Training, splines: Splines, fit: Fit) -> dict[str, xr
             by_draw | {"draw": np.arange(labels.shape[1])} | by_image | coefficients,
         ),
         "saem": trace,
-        "validation": xr.Dataset(held_out, by_label),
+        "validation": xr.Dataset(held_out, by_class),
         "observed_data": xr.Dataset({"images": (("image", *picture), training.images)}, by_image),
     }
 

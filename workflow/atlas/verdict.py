@@ -13,11 +13,11 @@ _FEW_IMAGES = 5
 def diagnostics(tree: xr.DataTree) -> dict[int | str, ChainDiagnostics]:
     """For each class. Divergences are counted over the moves of single images."""
     posterior, found = tree["posterior"].to_dataset(), {}
-    for label in posterior["label"].values.tolist():
-        watched = posterior[["misfit", "shape_spread"]].sel(label=label).to_dataarray()
-        divergences = tree["sample_stats/divergences"].sel(label=label).values
+    for label in posterior["class_name"].values.tolist():
+        watched = posterior[["misfit", "shape_spread"]].sel(class_name=label).to_dataarray()
+        divergences = tree["sample_stats/divergences"].sel(class_name=label).values
         one = diagnose(watched.transpose("chain", "draw", ...).values, divergences)
-        images = tree["parameters/images"].sel(label=label).item()
+        images = tree["parameters/images"].sel(class_name=label).item()
         found[label] = one._replace(transitions=one.transitions * images)
     return found
 
@@ -27,7 +27,7 @@ def problems(tree: xr.DataTree) -> list[str]:
     stuck = (draws.max("draw") == draws.min("draw")).all("coefficient").any("chain")
     classes_by_sentence: dict[str, list[str]] = {}
     for label, chains in diagnostics(tree).items():
-        trace = tree["saem"].to_dataset().sel(label=label)
+        trace = tree["saem"].to_dataset().sel(class_name=label)
         unsettled = convergence.faults({str(name): trace[name].values for name in trace})
         sentences = [f"{fault}. Run again with more --iterations." for fault in unsettled]
         if trace["truncations"] > 0.1 * trace.sizes["iteration"]:
@@ -36,7 +36,7 @@ def problems(tree: xr.DataTree) -> list[str]:
             )
         if faults := failures(chains, LIMITS):
             sentences.append(f"{'; '.join(faults)}. Run again with more --draws.")
-        if images := stuck["image"][stuck & (stuck["image_label"] == label)].values.tolist():
+        if images := stuck["image"][stuck & (stuck["image_class"] == label)].values.tolist():
             sentences.append(
                 f"a chain never moved for the images {sorted(images)[:10]}. Check that they belong."
             )
@@ -55,7 +55,7 @@ def cautions(tree: xr.DataTree) -> list[str]:
             "The misfit sits in a few pixels, such as edges, so the noise level was raised to its size"
             " there. It stands for model error as well as for noise."
         )
-    if few := parameters["label"][parameters["images"] < _FEW_IMAGES].values.tolist():
+    if few := parameters["class_name"][parameters["images"] < _FEW_IMAGES].values.tolist():
         found.append(
             f"Fewer than {_FEW_IMAGES} images stand behind {', '.join(f'“{label}”' for label in few)}:"
             " the variation shown there is mostly the prior's."
