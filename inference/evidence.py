@@ -100,7 +100,7 @@ class _Chains:
 def sample_with_evidence(
     rng: np.random.Generator, posterior: Posterior, starts: Sequence[np.ndarray], draws: int
 ) -> Sample:
-    """`draws` for each chain. If they disagree, a better proposal and a longer, thinned run follow."""
+    """`draws` a chain. If they disagree, a better proposal and a longer, thinned run follow."""
     sampler = AdaptiveSampler(
         rng, partial(_log_joint, posterior), _proposal_at_modes(posterior, starts)
     )

@@ -51,4 +51,4 @@ def step(
 
 def adapt_step_size(step_size: ArrayLike, acceptance_rate: ArrayLike, gain: ArrayLike) -> Array:
     """A Robbins–Monro update towards the target acceptance. Let `gain` die away."""
-    return step_size * jnp.exp(gain * (jnp.asarray(acceptance_rate) - TARGET_ACCEPTANCE))
+    return jnp.exp(jnp.subtract(acceptance_rate, TARGET_ACCEPTANCE) * gain) * step_size

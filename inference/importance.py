@@ -120,7 +120,7 @@ class AdaptiveSampler:
         """Returns the effective number of draws behind the new proposal."""
         points = np.concatenate([batch for _, batches, _ in self._stages for batch in batches])
         log_joints = np.concatenate([batch for _, _, batches in self._stages for batch in batches])
-        # Weights against the mixture of all past proposals are far steadier than against each one's own.
+        # Weights are far steadier against the mixture of all past proposals than against each.
         shares = [
             past.log_density(points) + np.log(sum(map(len, batches)))
             for past, batches, _ in self._stages

@@ -66,7 +66,7 @@ class State(NamedTuple):
     latent: Any
     statistics: Any
     parameters: Any
-    index: Array  # into the schedule
+    iteration: Array  # of the schedule; a truncation sets it back
     truncations: Array
 
 
@@ -91,21 +91,21 @@ def simulate(
 
 @jax.jit
 def _clock(schedule: Schedule, state: State) -> Clock:
-    return Clock(state.index, schedule.step_size(state.index).astype(float))
+    return Clock(state.iteration, schedule.step_size(state.iteration).astype(float))
 
 
 @jax.jit
 def _approximate(
     model: Model, schedule: Schedule, start: State, state: State, latent: Any
 ) -> tuple[Any, Any, Array]:
-    step_size = schedule.step_size(state.index)
+    step_size = schedule.step_size(state.iteration)
     move = jax.tree.map(
         lambda drawn, held: step_size * (drawn - held), model.statistics(latent), state.statistics
     )
     statistics = jax.tree.map(jnp.add, state.statistics, move)
     radius = schedule.radius * 2.0**state.truncations * (1 + _norm(start.statistics))
     inside = (_norm(statistics) <= radius) & (
-        _norm(move) <= radius * schedule.move_limit(state.index)
+        _norm(move) <= radius * schedule.move_limit(state.iteration)
     )
     return statistics, model.maximize(statistics, state.parameters), inside
 
@@ -117,8 +117,8 @@ def step(
     latent, info = simulate(key, model, state.latent, state.parameters, _clock(schedule, state))
     statistics, parameters, inside = _approximate(model, schedule, start, state, latent)
     if inside:
-        return State(latent, statistics, parameters, state.index + 1, state.truncations), info
-    return start._replace(index=state.truncations + 1, truncations=state.truncations + 1), info
+        return State(latent, statistics, parameters, state.iteration + 1, state.truncations), info
+    return start._replace(iteration=state.truncations + 1, truncations=state.truncations + 1), info
 
 
 def run(

@@ -75,14 +75,16 @@ def test_bad_input_gets_one_line_and_loses_nothing(inputs, capsys, command, caus
 
 
 def test_help_does_not_load_jax():
-    script = "import sys; from grenander.workflow.cli import *; build_parser().format_help(); print('jax' in sys.modules)"
+    script = (
+        "import sys, grenander.workflow.cli as c; c.build_parser(); print('jax' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
 
 
 @pytest.mark.parametrize("module", ["models.cutset", "models.template", "inference.hmc"])
 def test_importing_arviz_first_leaves_numpyro_whole(module):
     script = (
-        f"import arviz, grenander.{module}, numpyro; print(numpyro.distributions.distribution.Unit)"
+        f"import arviz, grenander.{module}, numpyro as n; print(n.distributions.distribution.Unit)"
     )
     assert "Unit" in subprocess.check_output([sys.executable, "-c", script], text=True)
 

@@ -163,7 +163,7 @@ def test_the_models_run_under_stock_predictive_and_nuts():
             NUTS(atlas_model, max_tree_depth=6), num_warmup=150, num_samples=150, progress_bar=False
         )
         mcmc.run(jax.random.key(2), splines, prior, images["image"][0])
-    found = np.log(mcmc.get_samples()["noise_precision"])
+    found = np.log(np.float64(mcmc.get_samples()["noise_precision"]))
     assert found.mean() == pytest.approx(
         np.log(images["noise_precision"].item()), abs=4 * found.std()
     )

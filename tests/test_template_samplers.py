@@ -54,7 +54,7 @@ def z_scores(before, after):
 
 
 def run_sampler(method, components, count=4000, sweeps=10):
-    """How far each test function's mean has moved, in standard errors, and how many images moved."""
+    """The test functions' worst shift in standard errors, and the shares of images that moved."""
     splines, parameters = tiny_mixture(components)
     labels, deformations, images = draw_joint(splines, parameters, count)
     size, mixture = splines.deformation_size, Mixture.of(splines, parameters)

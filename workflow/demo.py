@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.datasets import load_digits
 
 from grenander.models.cutset import simulate
@@ -32,9 +33,9 @@ def run_demo(
     atlas.save(atlas_folder, overwrite=overwrite)
 
     field = simulate((48, 48), [_CRACK], noise=1.0, boundary="free", seed=seed)
-    hypotheses = {
+    hypotheses: dict[str, ArrayLike] = {
         "true crack": _CRACK,
-        "straight on": [_CRACK[0], [30.3, 22.6]],
+        "straight on": [[-1.0, 20.3], [30.3, 22.6]],
         "too short": _CRACK[:2],
     }
     comparison = compare_cutsets(field, hypotheses, seed=seed, progress=progress)

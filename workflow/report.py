@@ -82,9 +82,9 @@ def diagnostics_table(
 
 def explain_limits(limits: Limits) -> str:
     return (
-        f"R-hat compares four chains and should be at most {limits.rhat}. ESS is how many independent"
-        f" draws they are worth, and should be at least {limits.ess:.0f}. A divergence is an HMC move"
-        f" that broke down; at most {limits.divergent_share:.0%} of moves should."
+        f"R-hat compares four chains and should be at most {limits.rhat}. ESS is how many"
+        f" independent draws they are worth, and should be at least {limits.ess:.0f}. A divergence"
+        f" is an HMC move that broke down; at most {limits.divergent_share:.0%} of moves should."
     )
 
 

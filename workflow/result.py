@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from importlib import metadata
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import xarray as xr
 
@@ -12,6 +12,11 @@ from grenander.models.errors import InputError
 from grenander.workflow.files import PathLike, existing_file, result_files, written_together
 
 FORMAT_VERSION = 1
+
+
+def variable(tree: xr.DataTree, path: str) -> xr.DataArray:
+    """`tree[path]`, which to a type checker might also be a group."""
+    return cast(xr.DataArray, tree[path])
 
 
 class Result(ABC):

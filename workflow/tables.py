@@ -68,7 +68,8 @@ def rows_under_header(
             for row in rows:
                 if len(row.cells) > len(headings):
                     raise InputError(
-                        f"{path}, line {row.line}: {len(row.cells)} cells under {len(headings)} headings."
+                        f"{path}, line {row.line}: {len(row.cells)} cells under {len(headings)}"
+                        " headings."
                     )
             return headings, [
                 Row(row.line, row.cells + [""] * (len(headings) - len(row.cells))) for row in rows

@@ -165,7 +165,7 @@ def sample(key: Array, run: Run, draws: int, kept: int, *, bayesian: bool) -> Dr
     history: list[list[Draws]] = [[] for _ in chains]
     for rounds in range(1, _MAX_ROUNDS + 1):
         for chain, past in zip(chains, history, strict=True):
-            past += [chain.draw(keep_deformations=wanted) for wanted in keep]
+            past += [chain.draw(keep_deformations=wanted) for wanted in keep.tolist()]
         whole = _stack(history)
         thinned = jax.tree.map(lambda values, step=rounds: values[:, step - 1 :: step], whole)
         if chains_agree(watched_quantities(thinned.watched), LIMITS):
@@ -173,6 +173,6 @@ def sample(key: Array, run: Run, draws: int, kept: int, *, bayesian: bool) -> Dr
     divergences = whole.watched.divergences.reshape(CHAINS, draws, rounds).mean(axis=2)
     return thinned._replace(
         watched=thinned.watched._replace(divergences=np.ceil(divergences)),
-        deformations=thinned.deformations[:, :, : run.count],
-        labels=thinned.labels[:, :, : run.count],
+        deformations=thinned.deformations[:, :, : run.size],
+        labels=thinned.labels[:, :, : run.size],
     )

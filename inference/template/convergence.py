@@ -8,7 +8,7 @@ TOLERANCES = {"misfit": 0.05, "shape_spread": 0.25}
 
 
 def drift(trace: np.ndarray) -> float:
-    """The relative change from the trace's second quarter to its last, beyond what noise explains."""
+    """The relative change from the second quarter to the last, beyond what noise explains."""
     _, early, _, late = np.array_split(np.log(np.maximum(trace, 1e-12)), 4)
     error = np.sqrt(2 * late.var() / len(late))
     return float(np.abs(late.mean() - early.mean()) - 3 * error)

@@ -77,7 +77,7 @@ def _seed(key: Array) -> int:
 
 def choose_components(key: Array, single: Run) -> int:
     """Add components while they clearly raise the held-out likelihood."""
-    ladder = [count for count in COMPONENT_LADDER if count * IMAGES_A_COMPONENT <= single.count]
+    ladder = [count for count in COMPONENT_LADDER if count * IMAGES_A_COMPONENT <= single.size]
     if not ladder:
         return 1
     population = single.population

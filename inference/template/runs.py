@@ -68,25 +68,25 @@ class Run(NamedTuple):
     state: saem.State
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         """Images, without the padding that follows them."""
         return int(np.sum(self.population.present))
 
     @property
     def images(self) -> np.ndarray:
-        return np.asarray(self.population.images)[: self.count]
+        return np.asarray(self.population.images)[: self.size]
 
     def residuals(self) -> np.ndarray:
         found = _mode_residuals(self.population, self.state.latent, self.state.parameters)
-        return np.asarray(found)[: self.count]
+        return np.asarray(found)[: self.size]
 
     def with_noise_floor(self, floor: float) -> "Run":
         prior = self.population.prior._replace(noise_floor=floor)
         return self._replace(population=replace(self.population, prior=prior))
 
     def advance(self, key: Array, schedule: saem.Schedule) -> tuple["Run", Watched]:
-        """Go on from here with a schedule of its own. Also gives what each iteration looked like."""
-        start = self.state._replace(index=0 * self.state.index)
+        """Go on from here with a new schedule. Also gives what each iteration looked like."""
+        start = self.state._replace(iteration=0 * self.state.iteration)
         state, trace = saem.run(
             key,
             self.population,
@@ -116,12 +116,12 @@ def start_run(population: Population, components: int, labels: np.ndarray) -> Ru
     """Undeformed images in these components, and noise as large as the signal."""
     count, size = len(population.images), population.splines.deformation_size
     latent = Hidden(
-        deformation=np.zeros((count, size)),
-        label=np.resize(labels, count).astype(int),
-        anchors=np.zeros((count, components, size)),
-        scales=np.zeros((count, components, size, size), population.images.dtype),
-        step_size=np.full(count, _FIRST_STEP_SIZE),
+        deformation=jnp.zeros((count, size)),
+        label=jnp.asarray(np.resize(labels, count), int),
+        anchors=jnp.zeros((count, components, size)),
+        scales=jnp.zeros((count, components, size, size)),
+        step_size=jnp.full(count, _FIRST_STEP_SIZE, float),
     )
     unknown = np.zeros(components)  # the first M-step reads only the noise variance
     seed = AtlasParameters(unknown, Component(unknown, unknown, np.ones(components)))  # type: ignore[arg-type]
-    return Run(population, saem.init(population, jax.device_put(latent), seed))
+    return Run(population, saem.init(population, latent, seed))

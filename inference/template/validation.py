@@ -40,7 +40,7 @@ def held_out_log_likelihood(run: Run, images: np.ndarray, folds: np.ndarray) -> 
     own_folds = np.arange(len(population.images)) % FOLDS
     result = np.empty(len(images))
     for fold in np.unique(folds):
-        kept = population.present * ((own_folds != fold) | (run.count == 1))
+        kept = population.present * ((own_folds != fold) | (run.size == 1))
         parameters = saem.init(
             replace(population, present=kept), state.latent, state.parameters
         ).parameters

@@ -59,7 +59,7 @@ def _crossed_edges(across: np.ndarray, along: np.ndarray, lines: int, length: in
     return np.stack([line[inside], site[inside].astype(int)], axis=1)
 
 
-def cut_edges(shape: tuple[int, int], curves: Sequence[ArrayLike]) -> np.ndarray:
+def cut_edges(shape: tuple[int, ...], curves: Sequence[ArrayLike]) -> np.ndarray:
     """The edges that the curves cross, each once: (edge, its two sites, row and column).
 
     x is the column index and y the row index. Parts of a curve outside the lattice cut nothing.

@@ -59,7 +59,7 @@ def _precision(cutset: Cutset, parameters: FieldParameters) -> _Precision:
     powers = [varying / eigenvalues**2, varying / eigenvalues, varying]
     filters = [gain * powers[0], gain * powers[1]]
     if smear is not None:
-        filters.append(-smear / variance)
+        filters.append(-1 / variance * smear)
     tables = lattice.kernel_tables(jnp.stack(powers if smear is None else powers + filters))
     entries = lattice.entries(tables, cutset.ends, cutset.ends)
 
@@ -107,12 +107,12 @@ def precision_diagonal(cutset: Cutset, parameters: FieldParameters) -> Array:
     return uncut_precision_diagonal(cutset, parameters) + jax.lax.map(cut_part, sites)
 
 
-def leave_one_out(weighted_field: Array, diagonal: Array) -> tuple[Array, Array]:
+def leave_one_out(weighted_field: ArrayLike, diagonal: ArrayLike) -> tuple[Array, Array]:
     """Each pixel's standardised residual and log density, given all the other pixels.
 
     Takes `precision_times` the field and `precision_diagonal`.
     """
-    residuals = weighted_field / jnp.sqrt(diagonal)
+    residuals = jnp.divide(weighted_field, jnp.sqrt(diagonal))
     return residuals, Normal(0.0, 1.0).log_prob(residuals) + 0.5 * jnp.log(diagonal)
 
 
@@ -120,14 +120,14 @@ def draw_field(key: Array, cutset: Cutset, parameters: FieldParameters) -> Array
     """One measured field."""
     lattice = cutset.lattice
     forcing, white, constant, beside = jax.random.normal(key, (4, *lattice.shape))
-    spectrum = lattice.to_spectrum(solve(cutset, parameters.a, parameters.sigma * forcing))
+    spectrum = lattice.to_spectrum(solve(cutset, parameters.a, forcing * parameters.sigma))
     offset = jnp.sqrt(1.0 * lattice.size) * parameters.offset_sd * constant
     spectrum = spectrum * lattice.blur_response(parameters.blur)
     spectrum += jnp.where(lattice.constant_mode(), offset, 0)
     field = lattice.from_spectrum(spectrum) + parameters.noise * white
     if parameters.smear is None:
         return field
-    return field + beside * cutset.spread(parameters.smear * cutset.distinct_ends())
+    return field + beside * cutset.spread(cutset.distinct_ends() * parameters.smear)
 
 
 class CutsetField(Distribution):

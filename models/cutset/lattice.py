@@ -39,7 +39,7 @@ def _axis(size: int, boundary: str) -> _Axis:
 class Lattice:
     """A rectangle of sites. Beyond its border the field is zero, or mirrors itself (free)."""
 
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     boundary: str = "zero"
 
     def __post_init__(self) -> None:

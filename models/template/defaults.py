@@ -77,7 +77,7 @@ def make_splines(
     require_count("The number of deformation modes", modes)
     if _too_fine(grid_shape, spacing):
         raise InputError(
-            f"A spacing of {spacing} pixels needs over {MAX_CONTROL_POINTS} control points, the limit."
+            f"A spacing of {spacing} passes the limit of {MAX_CONTROL_POINTS} control points."
         )
     bases = []
     for side in grid_shape:
@@ -131,9 +131,9 @@ def default_prior(splines: Splines, images: np.ndarray) -> AtlasPrior:
         ]
         for side, modes in zip(splines.grid_shape, splines.modes, strict=True)
     ]
-    one_axis = sum(
-        (sd * size) ** 2 * reduce(np.kron, factors)
-        for (_, sd), factors in zip(_DEFORMATION_SCALES, zip(*projected, strict=True), strict=True)
+    scales = zip(_DEFORMATION_SCALES, zip(*projected, strict=True), strict=True)
+    one_axis = np.sum(
+        [(sd * size) ** 2 * reduce(np.kron, factors) for (_, sd), factors in scales], axis=0
     )
     one_axis = one_axis + 1e-6 * np.max(one_axis) * np.eye(len(one_axis))  # for single precision
     blocks = [one_axis] * len(splines.pixels) + [_GAIN_SD**2, _OFFSET_SD**2] * splines.photometry

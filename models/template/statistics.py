@@ -16,7 +16,7 @@ from grenander.models.template.splines import Splines
 class Statistics(NamedTuple):
     """Sums over a component's images. K is K_p at the warped pixels, times the image's gain."""
 
-    count: Array
+    images: Array
     projection: Array  # Σ Kᵀ y
     overlap: Array  # Σ Kᵀ K, as `Splines.overlap_table`
     deformation_moment: Array  # Σ β βᵀ
@@ -49,7 +49,7 @@ class _Regression(NamedTuple):
         overlap = splines.overlap_matrix(statistics.overlap)
         projection = statistics.projection.reshape(len(overlap), -1)
         pixels = math.prod(splines.grid_shape) * projection.shape[1]
-        return cls(overlap, projection, statistics.energy, statistics.count * pixels)
+        return cls(overlap, projection, statistics.energy, statistics.images * pixels)
 
     def template(self, prior: AtlasPrior, noise_variance: Array) -> tuple[Array, Array]:
         """Its posterior mean given σ², and the Cholesky factor of its precision."""
@@ -73,7 +73,7 @@ def _deformation_evidence(prior: AtlasPrior, statistics: Statistics) -> tuple[Ar
     scatter = (
         statistics.deformation_moment + prior.deformation_weight * prior.deformation_covariance
     )
-    return scatter, statistics.count + prior.deformation_weight
+    return scatter, statistics.images + prior.deformation_weight
 
 
 def maximize(
@@ -90,14 +90,14 @@ def maximize(
         covariance = jnp.divide(*_deformation_evidence(prior, sums))
         return Component(template.reshape(sums.projection.shape), covariance, noise_variance)
 
-    counts = statistics.count + prior.mixture_weight
+    counts = statistics.images + prior.mixture_weight
     return AtlasParameters(counts / counts.sum(), jax.vmap(component)(statistics, noise_variances))
 
 
 def collapsed_log_likelihood(
     splines: Splines, prior: AtlasPrior, sums: Statistics, noise_variance: Array
 ) -> Array:
-    """log p(images | deformations, σ²) with a component's template integrated out, less a constant."""
+    """log p(images | deformations, σ²) with the template integrated out, less a constant."""
     regression = _Regression.of(splines, sums)
     mean, root = regression.template(prior, noise_variance)
     unexplained = regression.energy - jnp.vdot(mean, regression.projection)
@@ -125,5 +125,5 @@ def draw_parameters(
         return Component(template.reshape(sums.projection.shape), covariance, noise_variance)
 
     keys = jax.random.split(key, len(noise_variances) + 1)
-    weights = jax.random.dirichlet(keys[0], statistics.count + prior.mixture_weight + 1)
+    weights = jax.random.dirichlet(keys[0], statistics.images + prior.mixture_weight + 1)
     return AtlasParameters(weights, jax.vmap(component)(keys[1:], statistics, noise_variances))

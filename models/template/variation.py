@@ -11,7 +11,7 @@ from grenander.models.template.splines import Splines
 def principal_modes(
     splines: Splines, covariance: ArrayLike, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(mode, coefficient) deformations one standard deviation long, and their shares of the variance.
+    """(mode, coefficient) deformations one standard deviation long, and their variance shares.
 
     The basis is orthonormal over the pixels, so these are the displacement's principal components.
     """

@@ -33,7 +33,7 @@ def _choose_images(
         if counts.min() < per_class:
             smallest = names[counts.argmin()].item()
             raise InputError(
-                f"Class {smallest!r} has {counts.min()} images, fewer than the {per_class} asked for."
+                f"Class {smallest!r} has {counts.min()} images, not the {per_class} asked for."
             )
     return names, [rng.permutation(np.flatnonzero(labels == name))[:per_class] for name in names]
 

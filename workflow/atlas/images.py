@@ -17,7 +17,7 @@ ImagesLike = PathLike | ArrayLike
 
 
 def read_images(source: ImagesLike) -> np.ndarray:
-    """A stack with the image index first, from an array, a .npy file, or `images` in a .npz file."""
+    """A stack, the image index first, from an array, a .npy file, or `images` in a .npz file."""
     from_file = isinstance(source, PathLike)
     return finite_numbers(read_array(source, "images") if from_file else source, "The images")  # type: ignore[arg-type]
 

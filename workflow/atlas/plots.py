@@ -1,11 +1,13 @@
 """Pictures of an atlas. Each takes and returns Matplotlib axes."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from grenander.workflow.atlas.result import Atlas
+from grenander.workflow.result import variable
 
 
 def _flat_view(atlas: Atlas, images: np.ndarray) -> np.ndarray:
@@ -14,7 +16,9 @@ def _flat_view(atlas: Atlas, images: np.ndarray) -> np.ndarray:
     view = images.reshape(*images.shape[:2], *grid, -1)
     for side in grid[:-2]:
         view = view[:, :, side // 2]
-    low, high = np.quantile(atlas.tree["observed_data/images"].values.astype(float), [0, 1])
+    low, high = np.quantile(
+        variable(atlas.tree, "observed_data/images").values.astype(float), [0, 1]
+    )
     return (view - low) / (high - low)
 
 
@@ -88,7 +92,7 @@ def plot_templates(atlas: Atlas, axes: Axes) -> Axes:
 def plot_samples(atlas: Atlas, axes: Axes, components: Sequence[int], each: int = 5) -> Axes:
     """For each component: training images, the model's fits to them, and new draws."""
     draws = atlas.tree["deformations"].to_dataset().isel(chain=0, draw=-1)
-    observed = atlas.tree["observed_data/images"].values.reshape(-1, *atlas.image_shape)
+    observed = variable(atlas.tree, "observed_data/images").values.reshape(-1, *atlas.image_shape)
     images = np.full((len(components), 3, each + 1, *atlas.image_shape), np.nan)
     for row, component in zip(images, components, strict=True):
         members = np.flatnonzero(draws["component"].values == component)[:each]
@@ -109,7 +113,7 @@ def plot_samples(atlas: Atlas, axes: Axes, components: Sequence[int], each: int 
 
 def plot_modes(atlas: Atlas, axes: Axes, components: Sequence[int]) -> Axes:
     """Each component's template, pushed along its first modes by −2 to 2 standard deviations."""
-    count, steps = min(3, np.prod(atlas.splines.mode_shape)), np.arange(-2, 3)
+    count, steps = min(3, math.prod(atlas.splines.mode_shape)), np.arange(-2, 3)
     images = np.full((len(components), count, len(steps) + 1, *atlas.image_shape), np.nan)
     for row, component in zip(images, components, strict=True):
         for tiles, mode in zip(
@@ -129,7 +133,7 @@ def plot_modes(atlas: Atlas, axes: Axes, components: Sequence[int]) -> Axes:
 
 def plot_bands(atlas: Atlas, axes: Axes, components: Sequence[int]) -> Axes:
     """Pixelwise posterior quantiles of the templates of a fully Bayesian fit."""
-    draws = atlas.tree["posterior/template"].isel(component=list(components))
+    draws = variable(atlas.tree, "posterior/template").isel(component=list(components))
     bands = np.quantile(draws.values, [0.05, 0.5, 0.95], axis=(0, 1))
     names = [component_names(atlas)[component] for component in components]
     return plot_grid(atlas, axes, bands, ["5%", "median", "95%"], names)
@@ -137,7 +141,7 @@ def plot_bands(atlas: Atlas, axes: Axes, components: Sequence[int]) -> Axes:
 
 def plot_trace(atlas: Atlas, axes: Axes, name: str = "misfit") -> Axes:
     """`misfit` or `shape_spread` over the SAEM iterations, a line for each class."""
-    group = atlas.tree["saem"]
+    group = atlas.tree["saem"].to_dataset()
     axes.plot(group[name].values, color="#0072b2", linewidth=0.8, alpha=0.8)
     axes.axvline(group.attrs["burn_in"], color="grey", linestyle="--")
     axes.set(xlabel="SAEM iteration", ylabel=name.replace("_", " "), ylim=(0, None))

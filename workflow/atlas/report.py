@@ -11,6 +11,7 @@ from grenander.workflow import report
 from grenander.workflow.atlas import plots, verdict
 from grenander.workflow.atlas.result import Atlas
 from grenander.workflow.report import Section
+from grenander.workflow.result import variable
 
 _MOST_COMPONENTS = 20
 _TRACED_CLASSES = 4
@@ -19,7 +20,7 @@ _TRACED_CLASSES = 4
 def render_atlas(atlas: Atlas) -> str:
     grid = atlas.splines.grid_shape
     aspect = grid[-2] / grid[-1] if len(grid) > 1 else 0.8
-    weights = atlas.tree["parameters/weight"].values
+    weights = variable(atlas.tree, "parameters/weight").values
     shown = sorted(np.argsort(-weights, kind="stable")[:_MOST_COMPONENTS].tolist())
     which = (
         "" if len(shown) == len(weights) else f" The {len(shown)} heaviest components are shown."
@@ -49,7 +50,8 @@ def render_atlas(atlas: Atlas) -> str:
         ),
         Section(
             "Images, fits and new draws",
-            f"Fits should match the images, and new draws should look as if they belonged with them.{which}",
+            "Fits should match the images, and new draws should look as if they belonged with"
+            f" them.{which}",
             picture=tiles(
                 lambda axes: plots.plot_samples(atlas, axes, shown, each), len(shown), 3 * each + 2
             ),
@@ -73,9 +75,9 @@ def render_atlas(atlas: Atlas) -> str:
     sections += [
         Section(
             "Did the fit settle?",
-            "A line for each class, which should level off. The misfit is the root mean square of image minus"
-            " warped template; the shape spread is the size of the deformations, where the prior expects 1."
-            " From the dashed line on, SAEM averages.",
+            "A line for each class, which should level off. The misfit is the root mean square of"
+            " image minus warped template; the shape spread is the size of the deformations,"
+            " where the prior expects 1. From the dashed line on, SAEM averages.",
             picture=report.picture(traces, 10, 3),
         ),
         Section(

@@ -23,7 +23,7 @@ from grenander.workflow.atlas.images import ImagesLike, read_images
 from grenander.workflow.atlas.labels import read_labels
 from grenander.workflow.atlas.tree import stored_components, stored_intensity, stored_splines
 from grenander.workflow.files import PathLike
-from grenander.workflow.result import Result
+from grenander.workflow.result import Result, variable
 
 _OTHER_SCALE = 20  # times brighter or fainter than the training images
 
@@ -43,11 +43,11 @@ class Atlas(Result):
 
     @property
     def labels(self) -> np.ndarray:
-        return np.array(self.tree["parameters/class_name"].values.tolist())
+        return np.array(variable(self.tree, "parameters/class_name").values.tolist())
 
     @property
     def component_labels(self) -> np.ndarray:
-        return np.array(self.tree["parameters/component_class"].values.tolist())
+        return np.array(variable(self.tree, "parameters/component_class").values.tolist())
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -56,7 +56,7 @@ class Atlas(Result):
     @property
     def templates(self) -> np.ndarray:
         """(component, *image shape), in the images' own grey levels."""
-        return self.tree["parameters/template"].values.reshape(-1, *self.image_shape)
+        return variable(self.tree, "parameters/template").values.reshape(-1, *self.image_shape)
 
     @cached_property
     def splines(self) -> Splines:
@@ -69,12 +69,12 @@ class Atlas(Result):
 
     @property
     def _log_class_priors(self) -> np.ndarray:
-        counts = self.tree["parameters/images"].values
+        counts = variable(self.tree, "parameters/images").values
         return np.log(counts / counts.sum())
 
     def _by_class(self, by_component: np.ndarray) -> np.ndarray:
         """(image, class, …) log likelihoods from (image, component, …) ones."""
-        weights = self.tree["parameters/weight"].values
+        weights = variable(self.tree, "parameters/weight").values
         member = np.where(self.component_labels == self.labels[:, None], np.log(weights), -np.inf)
         each = [
             special.logsumexp(np.moveaxis(by_component, 1, -1) + row, axis=-1) for row in member
@@ -86,16 +86,18 @@ class Atlas(Result):
         given = given[None] if given.shape == self.image_shape else given
         if given.shape[1:] != self.image_shape or not len(given):
             raise InputError(
-                f"The atlas is of images of shape {self.image_shape}, but the stack has shape {given.shape}."
+                f"Expected a stack of images of shape {self.image_shape}, not {given.shape}."
             )
         stack = intensity.remove(given.reshape(len(given), *self.splines.grid_shape, -1))
         spreads = stack.reshape(len(stack), -1).std(axis=1, dtype=float)
         ratio = (
-            np.median(spreads) / intensity.remove(self.tree["observed_data/images"].values).std()
+            np.median(spreads)
+            / intensity.remove(variable(self.tree, "observed_data/images").values).std()
         )
         if ratio > _OTHER_SCALE or (0 < ratio < 1 / _OTHER_SCALE and len(stack) > 1):
             raise InputError(
-                f"These images have {ratio:.3g} times the contrast of the atlas's. Put them on its grey scale."
+                f"These images have {ratio:.3g} times the contrast of the atlas's. Put them on its"
+                " grey scale."
             )
         return stack
 
@@ -103,7 +105,7 @@ class Atlas(Result):
         return log_density - np.prod(self.image_shape) * np.log(stored_intensity(self.tree).scale)
 
     def register(self, images: ImagesLike, *, progress: bool = False) -> xr.Dataset:
-        """Each image under each component: `log_likelihood` by Laplace, and the best `deformation`."""
+        """Each image under each component: Laplace's `log_likelihood`, and the `deformation`."""
         stack = self._standardise(images)
         pairs = np.ones((len(stack), len(self.components)), bool)
         with jax.enable_x64(False):
@@ -172,24 +174,25 @@ class Atlas(Result):
 
     def _probabilities(self, log_likelihood: np.ndarray) -> np.ndarray:
         log_odds = (
-            log_likelihood / self.tree["parameters/temperature"].item() + self._log_class_priors
+            log_likelihood / variable(self.tree, "parameters/temperature").item()
+            + self._log_class_priors
         )
         return special.softmax(log_odds, axis=1)
 
     def classify(self, images: ImagesLike, *, progress: bool = False) -> pd.DataFrame:
-        """A row for each image: `label`, then a calibrated probability `p_<class>` for each class."""
+        """A row an image: `label`, then a calibrated probability `p_<class>` for each class."""
         probabilities = self._probabilities(self._screen(images, progress))
         table = pd.DataFrame(probabilities, columns=[f"p_{label}" for label in self.labels])
         table.insert(0, "label", self.labels[probabilities.argmax(axis=1)])
         return table
 
     def outlier_scores(self, images: ImagesLike, *, progress: bool = False) -> pd.DataFrame:
-        """`log_likelihood` under the whole atlas, and `p_value`: how often held-out images do worse."""
+        """`log_likelihood` under the atlas, and `p_value`: how often held-out images do worse."""
         found, reference = (
             special.logsumexp(values + self._log_class_priors, axis=1)
             for values in (
                 self._screen(images, progress),
-                self.tree["validation/log_likelihood"].values,
+                variable(self.tree, "validation/log_likelihood").values,
             )
         )
         worse = np.searchsorted(np.sort(reference), found, side="right")
@@ -239,7 +242,10 @@ class Atlas(Result):
         component's law. Images are noiseless unless `noise` is set.
         """
         require_count("count", count, 1, 2**27 // int(np.prod(self.image_shape)))
-        rng, parameters = np.random.default_rng(require_seed(seed)), self.tree["parameters"]
+        rng, parameters = (
+            np.random.default_rng(require_seed(seed)),
+            self.tree["parameters"].to_dataset(),
+        )
         shares = (
             parameters["weight"]
             * parameters["images"].sel(class_name=parameters["component_class"])
@@ -270,7 +276,7 @@ class Atlas(Result):
         deformations, shares = principal_modes(
             self.splines, self._component(component).deformation_covariance, count
         )
-        axes = self.tree["splines/axis"].values.tolist()
+        axes = variable(self.tree, "splines/axis").values.tolist()
         fields = np.stack([self.splines.displacement(one) for one in deformations])
         return xr.Dataset(
             {
@@ -278,7 +284,7 @@ class Atlas(Result):
                 "displacement": (("mode", "axis", *axes), fields),
                 "share": ("mode", shares),
             },
-            {"axis": axes, "coefficient": self.tree["parameters/coefficient"]},
+            {"axis": axes, "coefficient": variable(self.tree, "parameters/coefficient")},
         )
 
     @property
@@ -286,17 +292,20 @@ class Atlas(Result):
         """The share of training images that are misclassified when held out; None for one class."""
         if len(self.labels) == 1:
             return None
-        group = self.tree["validation"]
+        group = self.tree["validation"].to_dataset()
         guesses = self.labels[self._probabilities(group["log_likelihood"].values).argmax(axis=1)]
         return float(np.mean(guesses != group["true_class"].values))
 
     @property
     def headline(self) -> str:
-        count, images = len(self.components), self.tree["parameters/images"].sum().item()
+        count, images = len(self.components), variable(self.tree, "parameters/images").sum().item()
         fitted = f"{count} template{'s' * (count > 1)} fitted to {images} image{'s' * (images > 1)}"
         if self.validation_error is None:
             return f"{fitted}."
-        return f"{fitted} of {len(self.labels)} classes. Held out in turn, {self.validation_error:.1%} are misclassified."
+        return (
+            f"{fitted} of {len(self.labels)} classes. Cross-validation, which is somewhat"
+            f" optimistic, misclassifies {self.validation_error:.1%}."
+        )
 
     @cached_property
     def problems(self) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
@@ -11,6 +12,7 @@ from grenander.inference.template.fit import Fit
 from grenander.models.template import Component, Splines
 from grenander.models.template.splines import along_axes, gaussian_kernel
 from grenander.workflow.atlas.images import Intensity, axis_names
+from grenander.workflow.result import variable
 
 _SAMPLE_DIMS = ("chain", "draw")
 
@@ -37,7 +39,7 @@ def _undeformed(splines: Splines, coefficients: np.ndarray) -> np.ndarray:
     kernels = list(map(gaussian_kernel, splines.pixels, splines.control_points, splines.widths))
     first = -len(kernels) - 1
     return np.moveaxis(
-        np.asarray(along_axes(np.moveaxis(coefficients, -1, first), kernels)), first, -1
+        np.asarray(along_axes(jnp.moveaxis(coefficients, -1, first), kernels)), first, -1
     )
 
 
@@ -75,7 +77,7 @@ def atlas_groups(training: Training, splines: Splines, fit: Fit) -> dict[str, xr
     picture = (*axis_names(len(splines.pixels)), "channel")
     weights, components = _joined([run.state.parameters for run in runs])
     counts = [len(run.state.parameters.weights) for run in runs]
-    firsts, sizes = np.cumsum(counts) - counts, [run.count for run in runs]
+    firsts, sizes = np.cumsum(counts) - counts, [run.size for run in runs]
     draws = [one.draws for one in fit.classes]
     chains, length = draws[0].weights.shape[:2]
 
@@ -177,7 +179,7 @@ def atlas_groups(training: Training, splines: Splines, fit: Fit) -> dict[str, xr
 
 
 def stored_splines(tree: xr.DataTree) -> Splines:
-    group = tree["splines"]
+    group = tree["splines"].to_dataset()
     axes = group["axis"].values.tolist()
 
     def each(prefix: str) -> tuple:
@@ -188,14 +190,16 @@ def stored_splines(tree: xr.DataTree) -> Splines:
 
 
 def stored_intensity(tree: xr.DataTree) -> Intensity:
-    return Intensity(tree["splines/background"].values, tree["splines/scale"].item())
+    return Intensity(
+        variable(tree, "splines/background").values, variable(tree, "splines/scale").item()
+    )
 
 
 def stored_components(tree: xr.DataTree) -> list[Component]:
     arrays = (
-        tree["splines/coefficients"].values,
-        tree["parameters/deformation_covariance"].values,
-        (tree["parameters/noise_sd"].values / stored_intensity(tree).scale) ** 2,
+        variable(tree, "splines/coefficients").values,
+        variable(tree, "parameters/deformation_covariance").values,
+        (variable(tree, "parameters/noise_sd").values / stored_intensity(tree).scale) ** 2,
     )
     return [
         Component(*one) for one in zip(*(array.astype(np.float32) for array in arrays), strict=True)

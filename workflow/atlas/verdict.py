@@ -6,6 +6,7 @@ import xarray as xr
 from grenander.inference.diagnostics import ChainDiagnostics, diagnose, failures, rhat_and_ess
 from grenander.inference.template import convergence
 from grenander.inference.template.chains import LIMITS
+from grenander.workflow.result import variable
 
 _FEW_IMAGES = 5
 
@@ -15,15 +16,15 @@ def diagnostics(tree: xr.DataTree) -> dict[int | str, ChainDiagnostics]:
     posterior, found = tree["posterior"].to_dataset(), {}
     for label in posterior["class_name"].values.tolist():
         watched = posterior[["misfit", "shape_spread"]].sel(class_name=label).to_dataarray()
-        divergences = tree["sample_stats/divergences"].sel(class_name=label).values
+        divergences = variable(tree, "sample_stats/divergences").sel(class_name=label).values
         one = diagnose(watched.transpose("chain", "draw", ...).values, divergences)
-        images = tree["parameters/images"].sel(class_name=label).item()
+        images = variable(tree, "parameters/images").sel(class_name=label).item()
         found[label] = one._replace(transitions=one.transitions * images)
     return found
 
 
 def problems(tree: xr.DataTree) -> list[str]:
-    draws = tree["deformations/deformation"]
+    draws = variable(tree, "deformations/deformation")
     stuck = (draws.max("draw") == draws.min("draw")).all("coefficient").any("chain")
     classes_by_sentence: dict[str, list[str]] = {}
     for label, chains in diagnostics(tree).items():
@@ -49,27 +50,28 @@ def problems(tree: xr.DataTree) -> list[str]:
 
 
 def cautions(tree: xr.DataTree) -> list[str]:
-    found, parameters = [], tree["parameters"]
+    found, parameters = [], tree["parameters"].to_dataset()
     if (parameters["noise_sd"] <= 1.001 * parameters["noise_floor_sd"]).any():
         found.append(
-            "The misfit sits in a few pixels, such as edges, so the noise level was raised to its size"
-            " there. It stands for model error as well as for noise."
+            "The misfit sits in a few pixels, such as edges, so the noise level was raised to its"
+            " size there. It stands for model error as well as for noise."
         )
     if few := parameters["class_name"][parameters["images"] < _FEW_IMAGES].values.tolist():
         found.append(
-            f"Fewer than {_FEW_IMAGES} images stand behind {', '.join(f'“{label}”' for label in few)}:"
-            " the variation shown there is mostly the prior's."
+            f"Fewer than {_FEW_IMAGES} images stand behind"
+            f" {', '.join(f'“{label}”' for label in few)}: the variation shown there is mostly the"
+            " prior's."
         )
     if "template" in tree["posterior"].data_vars:
-        pixels = tree["posterior/template"].values.reshape(
-            *tree["sample_stats/diverging"].shape, -1
+        pixels = variable(tree, "posterior/template").values.reshape(
+            *variable(tree, "sample_stats/diverging").shape, -1
         )
         rhat = np.quantile(
             rhat_and_ess(pixels[..., :: pixels.shape[-1] // 500 + 1])[0], 0.9, method="higher"
         )
         if rhat > LIMITS.rhat:
             found.append(
-                f"The chains disagree on the templates (R-hat is {rhat:.2f} or more at a tenth of the pixels),"
-                " so their credible bands are rough. Run again with more --draws."
+                f"The chains disagree on the templates (R-hat is {rhat:.2f} or more at a tenth of"
+                " the pixels), so their credible bands are rough. Run again with more --draws."
             )
     return found

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
 from grenander.workflow.cutset.result import NO_CUT, Comparison
+from grenander.workflow.result import variable
 
 _COLOURS = ("#d55e00", "#ffffff", "#cc79a7", "#56b4e9", "#f0e442", "#e69f00")  # Okabe and Ito's
 
@@ -27,7 +28,7 @@ def _show(axes: Axes, values: xr.DataArray, label: str, **style: object) -> None
 
 def plot_field(comparison: Comparison, axes: Axes, component: int = 0) -> Axes:
     """The field as measured, with every hypothesis; the best one is solid."""
-    values = comparison.tree["measured/field"][component]  # type: ignore[index]
+    values = variable(comparison.tree, "measured/field")[component]
     _show(
         axes,
         values,
@@ -57,7 +58,7 @@ def plot_field(comparison: Comparison, axes: Axes, component: int = 0) -> Axes:
 
 
 def plot_residuals(comparison: Comparison, axes: Axes, component: int = 0) -> Axes:
-    """Each pixel's error, in standard deviations, when the best hypothesis predicts it from the rest."""
-    values = comparison.tree["hypotheses/0/residuals/field"][component]  # type: ignore[index]
+    """Each pixel's standardised error when the best hypothesis predicts it from the others."""
+    values = variable(comparison.tree, "hypotheses/0/residuals/field")[component]
     _show(axes, values, "leave-one-out residual (sd)", cmap="RdBu_r", vmin=-5, vmax=5)
     return axes

@@ -54,24 +54,24 @@ def render_comparison(comparison: Comparison) -> str:
     sections = [
         Section(
             "The field and its curves",
-            f"Left: the field with every hypothesis. Right: what “{best}” leaves unexplained, which should"
-            " look like noise between −3 and 3.",
+            f"Left: the field with every hypothesis. Right: what “{best}” leaves unexplained,"
+            " which should look like noise between −3 and 3.",
             picture=report.picture(fields, 10, 4.8 * components),
         ),
         Section(
             "Ranking",
-            "Evidence is the probability of the whole field under a hypothesis, with its Monte Carlo error;"
-            " a lead of 3 nats is odds of 20 to 1. Probabilities take the hypotheses to be equally likely"
-            " beforehand. elpd_loo scores each pixel's prediction from all the others; a pixel with a high"
-            " Pareto k̂ is an outlier whose score is rough.",
+            "Evidence is the probability of the whole field under a hypothesis, with its Monte"
+            " Carlo error; a lead of 3 nats is odds of 20 to 1. Probabilities take the hypotheses"
+            " to be equally likely beforehand. elpd_loo scores each pixel's prediction from all"
+            " the others; a pixel with a high Pareto k̂ is an outlier whose score is rough.",
             _ranking(comparison),
         ),
         Section("Did the sampling work?", report.explain_limits(Limits()), diagnostics),
         Section(
             f"Parameters under “{best}”",
-            "sigma is the field's roughness, and 1 / (2 √a) pixels its range. noise is white; smear, where"
-            " present, is further noise beside the curves. blur is a width in pixels, and under 0.4 means"
-            " none. Where the field was averaged, a pixel is a block.",
+            "sigma is the field's roughness, and 1 / (2 √a) pixels its range. noise is white;"
+            " smear, where present, is further noise beside the curves. blur is a width in"
+            " pixels, and under 0.4 means none. Where the field was averaged, a pixel is a block.",
             _parameters(comparison),
             report.trace_picture(comparison.tree, list(map(str, posterior.data_vars)), {}),
         ),

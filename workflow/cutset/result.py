@@ -17,7 +17,7 @@ from grenander.inference.diagnostics import (
     failures,
 )
 from grenander.workflow.cutset.field import spacing
-from grenander.workflow.result import Result
+from grenander.workflow.result import Result, variable
 
 NO_CUT = "no cut"
 _PRECISE_EVIDENCE = 0.1  # nats; with a smaller error, a high Pareto k does no harm in practice
@@ -39,7 +39,7 @@ class Comparison(Result):
         return {name: self.tree[f"hypotheses/{rank}"] for rank, name in enumerate(self.table.index)}  # type: ignore[misc]
 
     def curves(self, name: str) -> list[np.ndarray]:
-        group = self.trees[name]["curves"]
+        group = self.trees[name]["curves"].to_dataset()
         which = group["curve"].values
         return [group["points"].values[which == index] for index in np.unique(which)]
 
@@ -52,7 +52,7 @@ class Comparison(Result):
                 .to_dataarray()
                 .transpose("chain", "draw", ...)
                 .values,
-                tree["sample_stats/diverging"].values,
+                variable(tree, "sample_stats/diverging").values,
             )
             for name, tree in self.trees.items()
         }
@@ -66,7 +66,7 @@ class Comparison(Result):
                 f"The data do not decide: “{best}” leads “{second}” by only {lead:.1f} nats"
                 f" (probability {self.table['probability'][best]:.2f})."
             )
-        sentence = f"Of these hypotheses, “{best}” explains the field best, {lead:,.1f} nats ahead of “{second}”"
+        sentence = f"Of these, “{best}” fits the field best, {lead:,.1f} nats ahead of “{second}”"
         if NO_CUT in (best, second):
             return f"{sentence}."
         return f"{sentence} and {evidence[best] - evidence[NO_CUT]:,.1f} ahead of no cut."
@@ -88,26 +88,31 @@ class Comparison(Result):
         best, block = table.index[0], self.settings["block"]
         if block > 1:
             found.append(
-                f"The field was compared in blocks of {block}×{block} pixels, because a jump in it is not"
-                " sharp. Curves closer than one block cannot be told apart."
+                f"The field was compared in blocks of {block}×{block} pixels, because a jump in it"
+                " is not sharp. Curves closer than one block cannot be told apart."
             )
         for first, second in combinations(trees, 2):
-            if np.array_equal(trees[first]["curves/cut_edges"], trees[second]["curves/cut_edges"]):
+            if np.array_equal(
+                variable(trees[first], "curves/cut_edges"),
+                variable(trees[second], "curves/cut_edges"),
+            ):
                 found.append(
                     f"“{first}” and “{second}” cut the same edges, so they are one hypothesis here."
                 )
-        if count := outliers(trees[best]["residuals/field"].values).sum():
+        if count := outliers(variable(trees[best], "residuals/field").values).sum():
             found.append(
-                f"Even “{best}” leaves outliers ({count}), so the odds are overstated. Look at the residuals:"
-                " a line of them is a tear that it lacks, and a curve through a blob of them wins unfairly."
+                f"Even “{best}” leaves outliers ({count}), so the odds are overstated. Look at the"
+                " residuals: a line of them is a tear that it lacks, and a curve through a blob"
+                " of them wins unfairly."
             )
         predictor = table["elpd_loo"].idxmax()
         if table["elpd_diff"][best] < -max(4, 2 * table["elpd_diff_se"][best]):
             found.append(
-                f"Leave-one-out prediction prefers “{predictor}”. It tests only single pixels against their"
-                " neighbours, so go by the evidence, but suspect that no hypothesis is quite right."
+                f"Leave-one-out prediction prefers “{predictor}”. It tests only single pixels"
+                " against their neighbours, so go by the evidence, but suspect that no hypothesis"
+                " is quite right."
             )
-        steps = np.abs(spacing(self.tree["measured/field"]))  # type: ignore[arg-type]
+        steps = np.abs(spacing(variable(self.tree, "measured/field")))
         if steps.max() > 1.5 * steps.min():
             found.append(
                 "The pixels are not square, but the model takes them to be. Resample the field."
