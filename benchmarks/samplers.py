@@ -43,22 +43,15 @@ def main(folder: Path) -> None:
         :20, ..., None
     ]
     images = Intensity.of(twos).remove(twos)
-    for name, extended in (("default model", True), ("plain model", False)):
-        splines = default_splines(images, photometry=extended)
-        settings = Settings(1, "hmc", 120, 1, 4, bayesian=False, raise_noise=extended)
-        fit = fit_classes(
-            jax.random.key(0), splines, default_prior(splines, images), [images], settings
-        )
-        rates = {method: ess_a_second(fit.classes[0].run, method) for method in SWEEPS}
-        for method, rate in rates.items():
-            print(
-                f"{name}, {method}: median {np.median(rate):.2f}, worst"
-                f" {np.median(rate.min(axis=1)):.2f}"
-            )
-        print(
-            f"{name}: ratio of medians {np.median(rates['hmc']) / np.median(rates['gibbs']):.0f}",
-            flush=True,
-        )
+    splines = default_splines(images)
+    settings = Settings(1, "hmc", 120, 1, 4, bayesian=False, raise_noise=True)
+    fit = fit_classes(
+        jax.random.key(0), splines, default_prior(splines, images), [images], settings
+    )
+    rates = {method: ess_a_second(fit.classes[0].run, method) for method in SWEEPS}
+    for method, rate in rates.items():
+        print(f"{method}: median {np.median(rate):.2f}, worst {np.median(rate.min(axis=1)):.2f}")
+    print(f"ratio of medians: {np.median(rates['hmc']) / np.median(rates['gibbs']):.0f}")
 
 
 if __name__ == "__main__":

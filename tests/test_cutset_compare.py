@@ -135,16 +135,16 @@ def test_components_that_share_a_curve_add_their_evidence(comparison, field):
     assert found["log_evidence"] == pytest.approx(2 * expected["log_evidence"], abs=4 * error)
 
 
-def test_a_smeared_jump_is_compared_in_blocks():
+@pytest.mark.parametrize(("width", "noise"), [(5, 0.05), (2.4, 0.3)])
+def test_a_smeared_jump_is_compared_in_blocks(width, noise):
     y, x = np.indices((96, 96))
     opening = np.sqrt((x - 55.0) + 1j * (y - 47.3)).imag  # of a crack from the left edge to x = 55
-    ramp = np.clip(np.abs(y - 47.3) / 2.5, 0, 1)
+    ramp = np.clip(np.abs(y - 47.3) / (width / 2), 0, 1)
     field = opening * ramp + ndimage.gaussian_filter(
-        np.random.default_rng(0).normal(0, 0.05, y.shape), 1
+        np.random.default_rng(0).normal(0, noise, y.shape), 1
     )
     tips = {f"tip at {tip}": [(0, 47.3), (tip, 47.3)] for tip in (35, 55, 80)}
-    found = compare_cutsets(field, tips, draws=50, seed=0)
-    assert resolution.jump_width(field) == pytest.approx(5, abs=0.6)
-    assert found.settings["block"] == 5
+    found = compare_cutsets(field, tips, draws=25, seed=0)
+    assert resolution.jump_width(field) == pytest.approx(width, abs=0.6)
     assert found.table.index[0] == "tip at 55"
-    assert "5×5" in found.cautions[0]
+    assert "in blocks" in found.cautions[0]

@@ -99,7 +99,9 @@ def test_log_det_matches_dense_algebra(shape, curves, a, boundary):
     curve_lists,
     small_a,
     boundaries,
-    st.sampled_from([(0, 0), (1e-4, 0), (0.3, 0), (5, 0), (0, 0.5), (0.2, 1.5)]),
+    st.sampled_from(
+        [(0, 0), (1e-4, 0), (0.3, 0), (5, 0), (0, 0.5), (0.2, 1.5), (0.2, 40), (0.2, 0.2)]
+    ),
     seeds,
 )
 @example((7, 9), [], 1e-3, "free", (0.3, 0.7), 0)

@@ -64,6 +64,7 @@ def test_a_column_tells_curves_apart(saved):
         ("x,y\n1,2\n", "two points"),
         ("x,y\n1,2\n3,\n", "line 3"),
         ("x,y\n1,2\nnan,3\n", "line 3"),
+        ("x,y\n#VALUE!,2\n1,2\n4,3\n", "line 2"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", "4 cells"),
         ("x;y\n1,234;2.5\n3;4\n", "comma"),
         ("x,y,x\n1,2,3\n4,5,6\n", "more than one"),

@@ -12,7 +12,7 @@ STORED = Path(__file__).parent / "stored"
 
 
 def test_an_atlas_of_format_1():
-    atlas = Atlas.load(STORED / "atlas-1.h5")
+    atlas = Atlas.load(STORED / "atlas-1.nc")
     assert atlas.classify(draw_shapes(5, [0, 1, 1, 0]))["label"].tolist() == [
         "ring",
         "dots",
@@ -25,7 +25,7 @@ def test_an_atlas_of_format_1():
 
 
 def test_a_comparison_of_format_1():
-    comparison = Comparison.load(STORED / "comparison-1.h5")
+    comparison = Comparison.load(STORED / "comparison-1.nc")
     assert [one["name"] for one in comparison.summary()["hypotheses"]] == ["crack", "no cut"]
     assert comparison.curves("crack")[0] == pytest.approx(np.array([[-1, 4.3], [6.2, 5.4]]))
     assert "Ranking" in comparison.report()

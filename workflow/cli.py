@@ -1,5 +1,6 @@
 """The `grenander` command: each branch calls the Python API and says where the output went."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -69,8 +70,10 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 
-def _set_up_libraries() -> None:
+def _set_up_process() -> None:
     """Settings for this process alone, unless the user has made them."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     os.environ.setdefault("MPLBACKEND", "Agg")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grenander"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
@@ -79,7 +82,7 @@ def _set_up_libraries() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(build_parser().parse_args(arguments))
-    _set_up_libraries()
+    _set_up_process()
     try:
         _COMMANDS[options.pop("command")](**options)
     except (InputError, OSError) as error:

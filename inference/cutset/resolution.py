@@ -19,8 +19,12 @@ _MIN_BLOCKS_A_SIDE = 16
 
 
 def outliers(residuals: np.ndarray) -> np.ndarray:
-    """True where a standardised residual is too large for a field of this size."""
-    return np.abs(residuals) > stats.norm.isf(_FALSE_ALARM / (2 * residuals.size))
+    """True where a residual is too large for Gaussian ones, among this many.
+
+    The scale is the median's: a misfitted jump inflates the fitted one enough to hide itself.
+    """
+    scale = np.median(np.abs(residuals), axis=(-2, -1), keepdims=True) / stats.norm.isf(0.25)
+    return np.abs(residuals) > scale * stats.norm.isf(_FALSE_ALARM / (2 * residuals.size))
 
 
 def sharp_model_fits(no_cut: Hypothesis, rivals: Sequence[Hypothesis]) -> bool:

@@ -13,6 +13,7 @@ from grenander.models.errors import InputError, require_choice, require_count
 
 BOUNDARIES = ("zero", "free")
 MAX_SIDE = 2048
+_NO_BLUR = 0.13  # a narrower filter gives its neighbours a weight under 1e-12
 
 
 class _Axis(NamedTuple):
@@ -70,14 +71,14 @@ class Lattice:
 
     def blur_response(self, blur: ArrayLike) -> Array:
         """The spectrum of a sampled Gaussian filter whose width is `blur` pixels."""
-        width = jnp.maximum(blur, 0.05)  # as good as no filter, and differentiable
-        lags = np.arange(64)
-        taps = jnp.exp(-0.5 * (jnp.asarray(lags * 1.0) / width) ** 2).at[0].set(0.5)
-        rows, columns = (
-            jnp.asarray(np.cos(np.outer(axis.frequencies, lags))) @ taps / taps.sum()
-            for axis in self._axes
-        )
-        return rows[:, None] * columns[None, :]
+        width = jnp.maximum(blur, _NO_BLUR)
+        aliases = 2 * np.pi * np.arange(-10, 11)  # Poisson's sum: exact for however wide a filter
+
+        def along(frequencies: np.ndarray) -> Array:
+            return jnp.exp(-0.5 * (width * np.add.outer(frequencies, aliases)) ** 2).sum(axis=1)
+
+        rows, columns = (along(axis.frequencies) / along(np.zeros(1)) for axis in self._axes)
+        return jnp.where(width > _NO_BLUR, rows[:, None] * columns[None, :], 1.0)
 
     def to_spectrum(self, field: Array) -> Array:
         rows, columns = (jnp.asarray(axis.basis) for axis in self._axes)

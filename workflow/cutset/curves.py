@@ -1,5 +1,6 @@
 """Curves from delimited text."""
 
+import re
 from itertools import groupby
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from grenander.models.errors import InputError
 from grenander.workflow import tables
 from grenander.workflow.files import PathLike
+
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #VALUE!
 
 
 def _rows_without_header(path: PathLike, lines: list[tuple[int, str]]) -> list[tables.Row]:
@@ -24,12 +27,13 @@ def _rows_without_header(path: PathLike, lines: list[tuple[int, str]]) -> list[t
 def read_curves(path: PathLike) -> list[np.ndarray]:
     """Polylines, (n, 2) arrays of x, y. A column `curve` tells several in one file apart."""
     lines = tables.read_lines(path)
-    table = tables.rows_under_header(path, lines, ["x"], ["y"])
-    if table is None:
-        data = [(number, line) for number, line in lines if not line.startswith("#")]
-        table = ["x", "y"], _rows_without_header(path, data)
-    headings, rows = table
-    rows = [row for row in rows if not row.cells[0].startswith("#")]
+    data = [(number, line) for number, line in lines if not _COMMENT.match(line)]
+    # A header may itself be a comment, as `numpy.savetxt` writes it.
+    opening = [entry for entry in lines if not data or entry[0] < data[0][0]]
+    table = tables.rows_under_header(path, data, ["x"], ["y"]) or tables.rows_under_header(
+        path, opening[-1:] + data, ["x"], ["y"]
+    )
+    headings, rows = table or (["x", "y"], _rows_without_header(path, data))
     points = tables.numbers(path, rows, [tables.column(path, headings, [name]) for name in "xy"])
     names = [row.cells[headings.index("curve")] if "curve" in headings else "" for row in rows]
     if "curve" in headings and "" in names:
