@@ -139,6 +139,13 @@ def test_colour_images_and_volumes_take_the_same_path(shape):
     assert atlas.report().count("<img") == 5
 
 
+def test_a_class_of_one_image_is_fitted_with_a_caution(images):
+    atlas = fit_atlas(images[[0, 3, 6, 1]], ["ring"] * 3 + ["dots"], modes=2, seed=0)
+    assert atlas.converged
+    assert "“dots”" in atlas.cautions[-1]
+    assert atlas.classify(images[9:11])["label"].tolist() == ["ring", "dots"]
+
+
 def test_a_run_cut_short_has_not_converged(images):
     atlas = fit_atlas(images, components=1, modes=3, iterations=5, seed=0)
     assert not atlas.converged

@@ -39,7 +39,10 @@ def watch(
         return jnp.mean((image - fitted) ** 2)
 
     misfits = map_images(misfit, population.images, latent.label, latent.deformation)
-    centred = latent.deformation - population.component_means(latent)[latent.label]
+    # A lone image has no spread about its own mean, and would look like a stuck chain.
+    several = population.shares(latent).sum(axis=0) > 1
+    centres = jnp.where(several[:, None], population.component_means(latent), 0)
+    centred = latent.deformation - centres[latent.label]
     root = jnp.linalg.cholesky(population.prior.deformation_covariance)
     spreads = jnp.mean(solve_triangular(root, centred.T, lower=True) ** 2, axis=0)
     share = present / present.sum()

@@ -13,7 +13,7 @@ from grenander.models.cutset.lattice import Lattice
 from grenander.models.errors import InputError
 from grenander.models.padding import padded_count
 
-MAX_CUT_EDGES = 4096
+MAX_CUT_EDGES = 2048
 
 # A curve through a site passes it on one definite side, so that a closed curve never leaks.
 _NUDGE = np.array([1.0, 0.6180339887]) * 1e-9
