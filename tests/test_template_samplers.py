@@ -143,7 +143,9 @@ def test_the_bayesian_update_leaves_the_joint_law_invariant(x64):
         return functions(latent, parameters), functions(moved, redrawn)
 
     with jax.numpy_rank_promotion("allow"):
-        before, after = jax.jit(jax.vmap(update))(jax.random.split(jax.random.key(1), 3000), drawn)
+        before, after = jax.lax.map(
+            lambda one: update(*one), (jax.random.split(jax.random.key(1), 3000), drawn)
+        )
     assert np.abs(z_scores(before, after)).max() < 4
     assert (np.mean(before != after, axis=0) > 0.8).all()
 

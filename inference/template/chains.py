@@ -45,14 +45,13 @@ def shared_warp(
     the mean deformation invariant, so the likelihood alone decides. Redraw the template afterwards.
     """
     counts = jnp.maximum(population.shares(latent).sum(axis=0), 1)
-    roots = jnp.linalg.cholesky(parameters.components.deformation_covariance)
+    roots = jax.lax.map(jnp.linalg.cholesky, parameters.components.deformation_covariance)
 
     def log_likelihoods(deformations: Array) -> Array:
-        return jax.vmap(collapsed_log_likelihood, (None, None, 0, 0))(
-            population.splines,
-            population.prior,
-            population.statistics(latent._replace(deformation=deformations)),
-            parameters.components.noise_variance,
+        statistics = population.statistics(latent._replace(deformation=deformations))
+        return jax.lax.map(
+            lambda one: collapsed_log_likelihood(population.splines, population.prior, *one),
+            (statistics, parameters.components.noise_variance),
         )
 
     def offer(held: tuple[Array, Array], key: Array) -> tuple[tuple[Array, Array], Array]:

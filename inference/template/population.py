@@ -37,7 +37,7 @@ class Mixture(NamedTuple):
 
     @classmethod
     def of(cls, splines: Splines, parameters: AtlasParameters) -> "Mixture":
-        return cls(splines, jnp.log(parameters.weights), jax.vmap(whiten)(parameters.components))
+        return cls(splines, jnp.log(parameters.weights), jax.lax.map(whiten, parameters.components))
 
     def component(self, label: Array) -> Whitened:
         return pick(self.components, label)

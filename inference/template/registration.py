@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from grenander.models.template import Splines
@@ -13,6 +14,19 @@ from grenander.models.template.model import Whitened, potential
 
 # Gauss–Newton zigzags along curved valleys when residuals are large; these straighten its path.
 _MOMENTUM, _RELAXATION = 0.35, 0.85
+
+
+# LAPACK gets one matrix at a time. jaxlib 0.10 spreads a batch over the very threads that wait
+# for it, and hangs when every core holds such a call.
+@sequential_vmap
+def _factor_and_solve(matrix: Array, vector: Array) -> tuple[Array, Array]:
+    root = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return root, cho_solve((root, True), vector)
+
+
+@sequential_vmap
+def solve_upper(matrix: Array, values: Array) -> Array:
+    return solve_triangular(matrix, values)
 
 
 class Registration(NamedTuple):
@@ -27,7 +41,7 @@ class Registration(NamedTuple):
 
     def scale(self) -> Array:
         """Upper triangular S, such that the Gaussian's covariance is S Sᵀ."""
-        return solve_triangular(self.root, jnp.eye(len(self.mode)), lower=True).T
+        return solve_upper(self.root.T, jnp.eye(len(self.mode)))
 
 
 class _Search(NamedTuple):
@@ -53,10 +67,8 @@ def register(
         energy, gradient = jax.value_and_grad(potential, argnums=3)(
             splines, heated, image, position
         )
-        root = jax.lax.linalg.cholesky(
-            gauss_newton(splines, heated, position), symmetrize_input=False
-        )
-        move = _MOMENTUM * search.move - _RELAXATION * cho_solve((root, True), gradient)
+        root, uphill = _factor_and_solve(gauss_newton(splines, heated, position), gradient)
+        move = _MOMENTUM * search.move - _RELAXATION * uphill
         better = (noise_variance != search.noise_variance) | (energy < search.best.energy)
         taken = _Search(Registration(position, energy, root), move, noise_variance)
         refused = search._replace(move=0.35 * search.move)

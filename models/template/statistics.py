@@ -91,7 +91,10 @@ def maximize(
         return Component(template.reshape(sums.projection.shape), covariance, noise_variance)
 
     counts = statistics.images + prior.mixture_weight
-    return AtlasParameters(counts / counts.sum(), jax.vmap(component)(statistics, noise_variances))
+    return AtlasParameters(
+        counts / counts.sum(),
+        jax.lax.map(lambda one: component(*one), (statistics, noise_variances)),
+    )
 
 
 def collapsed_log_likelihood(
@@ -126,4 +129,6 @@ def draw_parameters(
 
     keys = jax.random.split(key, len(noise_variances) + 1)
     weights = jax.random.dirichlet(keys[0], statistics.images + prior.mixture_weight + 1)
-    return AtlasParameters(weights, jax.vmap(component)(keys[1:], statistics, noise_variances))
+    return AtlasParameters(
+        weights, jax.lax.map(lambda one: component(*one), (keys[1:], statistics, noise_variances))
+    )
