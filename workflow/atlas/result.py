@@ -218,7 +218,7 @@ class Atlas(Result):
 
     def render(self, component: int, deformations: ArrayLike) -> np.ndarray:
         """A component's template under (…, coefficient) deformations: (…, *image shape)."""
-        flat = np.reshape(deformations, (-1, self.splines.deformation_size)).astype(np.float32)
+        flat = np.asarray(deformations, np.float32).reshape(-1, self.splines.deformation_size)
         with jax.enable_x64(False):
             images = _render(self.splines, self._component(component).template, flat)
         return (
