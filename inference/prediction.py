@@ -12,18 +12,17 @@ def held_out_elpd(log_likelihood: np.ndarray) -> Any:
     """An `arviz.ELPDData` from the log likelihoods of observations that the fit never saw."""
     import arviz as az
 
-    count = len(log_likelihood)
-    return az.ELPDData(
-        elpd=float(log_likelihood.sum()),
-        se=float(np.sqrt(count * log_likelihood.var())),
-        p=np.nan,
-        n_samples=1,
-        n_data_points=count,
-        scale="log",
-        warning=False,
-        good_k=None,
-        elpd_i=xr.DataArray(log_likelihood, dims="observation"),
-    )
+    # ELPDData's constructor differs between releases. Equal draws make `az.loo` sum the values.
+    pointwise = xr.DataArray(log_likelihood, dims="observation")
+    draws = pointwise.expand_dims(chain=1, draw=100)
+    with warnings.catch_warnings(action="ignore"):
+        return az.loo(
+            xr.DataTree.from_dict({"log_likelihood": draws.to_dataset(name="held_out")}),
+            pointwise=True,
+            reff=1.0,
+            log_weights=xr.full_like(draws, -np.log(100)),
+            pareto_k=xr.zeros_like(pointwise),
+        )
 
 
 def compare(elpds: dict[str, Any]) -> pd.DataFrame:
