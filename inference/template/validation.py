@@ -67,7 +67,7 @@ def clearly_better(log_likelihood: np.ndarray, than: np.ndarray) -> bool:
 def fit_temperature(
     log_likelihoods: np.ndarray, log_priors: np.ndarray, classes: np.ndarray
 ) -> float:
-    """The divisor of held-out (image, class) log likelihoods that makes their odds honest.
+    """The divisor of held-out (image, class) log odds that makes them honest.
 
     Real residuals are correlated, so the model counts the same evidence many times. One mistake
     is added, spread over the images: n right answers do not justify odds of far more than n to 1.
@@ -76,7 +76,7 @@ def fit_temperature(
     rivals = np.where(own, -np.inf, log_likelihoods).argmax(axis=1)
 
     def log_loss(log_temperature: float) -> float:
-        log_odds = log_likelihoods / np.exp(log_temperature) + log_priors
+        log_odds = (log_likelihoods + log_priors) / np.exp(log_temperature)
         log_probabilities = special.log_softmax(log_odds, axis=1)
         return -log_probabilities[own].sum() - log_probabilities[np.arange(len(own)), rivals].mean()
 

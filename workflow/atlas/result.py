@@ -173,11 +173,9 @@ class Atlas(Result):
         return self._by_class(self._to_user_density(found))
 
     def _probabilities(self, log_likelihood: np.ndarray) -> np.ndarray:
-        log_odds = (
-            log_likelihood / variable(self.tree, "parameters/temperature").item()
-            + self._log_class_priors
-        )
-        return special.softmax(log_odds, axis=1)
+        # The priors are tempered too, or on few images they would overrule a clear match.
+        temperature = variable(self.tree, "parameters/temperature").item()
+        return special.softmax((log_likelihood + self._log_class_priors) / temperature, axis=1)
 
     def classify(self, images: ImagesLike, *, progress: bool = False) -> pd.DataFrame:
         """A row an image: `label`, then a calibrated probability `p_<class>` for each class."""
