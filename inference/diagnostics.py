@@ -20,6 +20,7 @@ class ChainDiagnostics(NamedTuple):
     transitions: int
 
 
+CHAINS = 4
 MAX_PARETO_K = 0.7
 
 

@@ -1,13 +1,16 @@
 """Importance sampling: estimates from log weights, and a proposal that learns a few parameters."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from grenander.inference import modes
+
 _DEGREES_OF_FREEDOM = 5.0
 _COMPONENTS = 6
+_MAX_REFITS = 8
 _DEFENSIVE_SHARE = 0.12
 
 
@@ -97,7 +100,7 @@ class AdaptiveSampler:
     def __init__(
         self,
         rng: np.random.Generator,
-        log_joint: Callable[[np.ndarray], np.ndarray],
+        log_joint: modes.LogDensity,
         start: StudentMixture,
     ) -> None:
         self.rng, self.log_joint = rng, log_joint
@@ -113,7 +116,7 @@ class AdaptiveSampler:
         """Points of the current proposal, and their log joint densities."""
         proposal, points, log_joints = self._stages[-1]
         points.append(proposal.draw(self.rng, count))
-        log_joints.append(self.log_joint(points[-1]))
+        log_joints.append(np.array([self.log_joint(point) for point in points[-1]]))
         return points[-1], log_joints[-1]
 
     def refit(self) -> float:
@@ -135,3 +138,24 @@ class AdaptiveSampler:
         return estimate_evidence(
             np.concatenate(log_joints) - proposal.log_density(np.concatenate(points))
         )
+
+
+def fitted_sampler(
+    rng: np.random.Generator, log_joint: modes.LogDensity, starts: Sequence[np.ndarray], size: int
+) -> AdaptiveSampler:
+    """A proposal that starts at the modes, and is refitted until `size` effective draws back it."""
+    found = modes.find_modes(log_joint, starts)
+    found = [mode for mode in found if mode.log_joint > found[0].log_joint - 10]
+    parts = [(mode, modes.laplace_scale(log_joint, mode)) for mode in found]
+    parts += modes.plateaus(log_joint, *parts[0])
+    first = StudentMixture(
+        special.softmax([mode.log_joint / 4 for mode, _ in parts]),
+        np.stack([mode.position for mode, _ in parts]),
+        np.stack([scale for _, scale in parts]),
+    )
+    sampler = AdaptiveSampler(rng, log_joint, first)
+    for _ in range(_MAX_REFITS):
+        sampler.draw(size * 5 // 6)
+        if sampler.refit() > size:
+            break
+    return sampler

@@ -1,35 +1,13 @@
-"""Local maxima of a NumPyro model with a few positive parameters."""
+"""Local maxima of a density in a few parameters, by differences: no gradient to compile."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
-from numpyro.infer.util import potential_energy
-from scipy import optimize
 
-from grenander.models.tracing import MODEL_LOCK
+LogDensity = Callable[[np.ndarray], float]
 
-
-@partial(
-    jax.tree_util.register_dataclass, data_fields=["arguments"], meta_fields=["model", "names"]
-)
-@dataclass(frozen=True)
-class Posterior:
-    """A model and its arguments, as a function of the logarithms of its positive sites `names`."""
-
-    model: Callable[..., Any]
-    names: tuple[str, ...]
-    arguments: tuple
-
-    def potential(self, position: Array) -> Array:
-        """−log of the joint density, with every normalising constant."""
-        sites = dict(zip(self.names, position, strict=True))
-        with MODEL_LOCK:
-            return potential_energy(self.model, self.arguments, {}, sites)
+_PRECISION = 0.005  # nats
 
 
 class Mode(NamedTuple):
@@ -37,33 +15,79 @@ class Mode(NamedTuple):
     log_joint: float
 
 
-potential = jax.jit(Posterior.potential)
-_potential_and_gradient = jax.jit(jax.value_and_grad(Posterior.potential, argnums=1))
+def _derivatives(
+    log_joint: LogDensity, position: np.ndarray, value: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient, and the curvature as a positive definite matrix."""
+    spacing, size = 2e-3, len(position)
+    steps = spacing * np.eye(size)
+    ahead, behind = (
+        np.array([log_joint(position + sign * step) for step in steps]) for sign in (1, -1)
+    )
+    hessian = np.diag(ahead + behind - 2 * value)
+    for i, j in zip(*np.tril_indices(size, -1), strict=True):
+        both = log_joint(position + steps[i] + steps[j])
+        hessian[i, j] = hessian[j, i] = both - ahead[i] - ahead[j] + value
+    curvatures, directions = np.linalg.eigh(
+        np.nan_to_num(-hessian / spacing**2, posinf=0, neginf=0)
+    )
+    curvature = directions * np.maximum(np.abs(curvatures), 0.1) @ directions.T
+    return np.nan_to_num((ahead - behind) / (2 * spacing), posinf=0, neginf=0), curvature
 
-_SEARCH_RADIUS = 10.0  # keeps line searches away from overflow
+
+def _climb(log_joint: LogDensity, start: np.ndarray) -> Mode:
+    """Newton's method, with steps of at most one in any logarithm."""
+    position, value = start, log_joint(start)
+    for _ in range(60):
+        gradient, curvature = _derivatives(log_joint, position, value)
+        step = np.linalg.solve(curvature, gradient)
+        if gradient @ step < 2 * _PRECISION:
+            break
+        step /= max(1, np.abs(step).max())
+        for fraction in 0.4 ** np.arange(8):
+            if (higher := log_joint(position + fraction * step)) > value:
+                position, value = position + fraction * step, higher
+                break
+        else:
+            break
+    return Mode(position, value)
 
 
-def find_modes(posterior: Posterior, starts: Sequence[np.ndarray]) -> list[Mode]:
+def find_modes(log_joint: LogDensity, starts: Sequence[np.ndarray]) -> list[Mode]:
     """The distinct maxima reached from `starts`, the highest first."""
-
-    def objective(position: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = _potential_and_gradient(posterior, position)
-        return float(value), np.asarray(gradient)
-
     modes: list[Mode] = []
-    for start in starts:
-        bounds = optimize.Bounds(start - _SEARCH_RADIUS, start + _SEARCH_RADIUS)
-        found = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds)
-        if all(np.abs(found.x - mode.position).max() > 0.2 for mode in modes):
-            modes.append(Mode(found.x, -found.fun))
-    return sorted(modes, key=lambda mode: -mode.log_joint)
+    for found in sorted(
+        (_climb(log_joint, start) for start in starts), key=lambda mode: -mode.log_joint
+    ):
+        if all(np.abs(found.position - mode.position).max() > 0.2 for mode in modes):
+            modes.append(found)
+    return modes
 
 
-def laplace_scale(posterior: Posterior, position: np.ndarray) -> np.ndarray:
+def laplace_scale(log_joint: LogDensity, mode: Mode) -> np.ndarray:
     """The Cholesky factor of the covariance that the curvature at a mode implies."""
-    spacing = 1e-5  # differences of the gradient need nothing more compiled
-    probes = position + spacing * np.vstack([np.zeros(len(position)), np.eye(len(position))])
-    gradients = np.array([_potential_and_gradient(posterior, probe)[1] for probe in probes])
-    hessian = (gradients[1:] - gradients[0]) / spacing
-    curvatures, directions = np.linalg.eigh((hessian + hessian.T) / 2)
-    return np.linalg.cholesky(directions / np.maximum(curvatures, 0.1) @ directions.T)
+    return np.linalg.cholesky(np.linalg.inv(_derivatives(log_joint, *mode)[1]))
+
+
+def plateaus(
+    log_joint: LogDensity, mode: Mode, scale: np.ndarray
+) -> Iterator[tuple[Mode, np.ndarray]]:
+    """Points, with scales, where a parameter is too small to matter and the density still high.
+
+    In the logarithm such a parameter has a long tail, which the curvature at the mode misses.
+    """
+    for index in np.flatnonzero(np.linalg.norm(scale, axis=1) > 0.08) if len(scale) > 1 else ():
+        low = mode.position[index] - 1.5
+
+        def held(others: np.ndarray, index: int = index, low: float = low) -> float:
+            return log_joint(np.insert(others, index, low))
+
+        if held(start := np.delete(mode.position, index)) < mode.log_joint - 150:
+            continue
+        found = _climb(held, start)
+        if found.log_joint > mode.log_joint - 9:
+            others = laplace_scale(held, found)
+            wide = np.insert(
+                np.insert(others, index, 0, axis=0), index, np.eye(len(scale))[index], axis=1
+            )
+            yield Mode(np.insert(found.position, index, low), found.log_joint), wide

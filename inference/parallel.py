@@ -12,7 +12,11 @@ _MAX_WORKERS = 8  # each holds a fit in memory
 
 
 def map_in_threads[Item, Result](
-    function: Callable[[Item], Result], items: Iterable[Item], label: str, *, progress: bool
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    label: str = "",
+    *,
+    progress: bool = False,
 ) -> list[Result]:
     """`function` of each item, in order, under the caller's JAX precision."""
     double = jax.numpy.zeros(()).dtype.itemsize == 8  # the setting is local to a thread

@@ -8,21 +8,21 @@ import pandas as pd
 import xarray as xr
 
 
-def held_out_elpd(log_likelihood: np.ndarray) -> Any:
-    """An `arviz.ELPDData` from the log likelihoods of observations that the fit never saw."""
+def loo_with_weights(draws: xr.DataArray, log_weights: xr.DataArray, pareto_k: xr.DataArray) -> Any:
+    """`arviz.loo` of log likelihoods, (chain, draw, …), whose importance weights are known."""
     import arviz as az
 
+    with warnings.catch_warnings(action="ignore"):  # a high k is for the caller to report
+        tree = xr.DataTree.from_dict({"log_likelihood": draws.to_dataset()})
+        return az.loo(tree, pointwise=True, reff=1.0, log_weights=log_weights, pareto_k=pareto_k)
+
+
+def held_out_elpd(log_likelihood: np.ndarray) -> Any:
+    """An `arviz.ELPDData` from the log likelihoods of observations that the fit never saw."""
     # ELPDData's constructor differs between releases. Equal draws make `az.loo` sum the values.
-    pointwise = xr.DataArray(log_likelihood, dims="observation")
+    pointwise = xr.DataArray(log_likelihood, dims="observation", name="held_out")
     draws = pointwise.expand_dims(chain=1, draw=100)
-    with warnings.catch_warnings(action="ignore"):
-        return az.loo(
-            xr.DataTree.from_dict({"log_likelihood": draws.to_dataset(name="held_out")}),
-            pointwise=True,
-            reff=1.0,
-            log_weights=xr.full_like(draws, -np.log(100)),
-            pareto_k=xr.zeros_like(pointwise),
-        )
+    return loo_with_weights(draws, xr.full_like(draws, -np.log(100)), xr.zeros_like(pointwise))
 
 
 def compare(elpds: dict[str, Any]) -> pd.DataFrame:

@@ -8,17 +8,23 @@ from typing import Any
 
 _HOMES = {
     "Atlas": "grenander.workflow.atlas.result",
-    "Comparison": "grenander.workflow.cutset.result",
+    "Comparison": "grenander.workflow.cutset.comparison",
+    "CurveFit": "grenander.workflow.cutset.curve_fit",
+    "Family": "grenander.workflow.cutset.families",
     "InputError": "grenander.models.errors",
+    "Smoothing": "grenander.workflow.cutset.smoothing",
     "TemplateClassifier": "grenander.workflow.atlas.estimator",
     "compare_atlases": "grenander.workflow.atlas.result",
     "compare_cutsets": "grenander.workflow.cutset.compare",
     "fit_atlas": "grenander.workflow.atlas.fit",
+    "fit_cutset": "grenander.workflow.cutset.fit",
     "read_curves": "grenander.workflow.cutset.curves",
     "read_field": "grenander.workflow.cutset.field",
     "read_images": "grenander.workflow.atlas.images",
     "read_labels": "grenander.workflow.atlas.labels",
     "run_demo": "grenander.workflow.demo",
+    "simulate_field": "grenander.workflow.cutset.synthesis",
+    "smooth_field": "grenander.workflow.cutset.smooth",
 }
 __all__ = list(_HOMES)
 

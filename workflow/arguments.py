@@ -5,6 +5,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NoReturn
 
+_CURVE = "a CSV file with columns x,y, GeoJSON or GMT text"
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -109,35 +111,130 @@ def _add_atlas(commands: Any) -> None:
     sample.add_argument("--noise", action="store_true", help="add the fitted noise")
 
 
-def _add_cutset(commands: Any) -> None:
-    compare = _command(
-        commands, "cutset compare", "Rank given curves, and no cut, by evidence.", "DIR"
+def _add_simulate(commands: Any) -> None:
+    simulate = _command(commands, "cutset simulate", "Draw a field that given curves cut.", "FILE")
+    simulate.add_argument(
+        "--shape", type=int, nargs=2, required=True, metavar=("H", "W"), help="rows and columns"
     )
-    compare.add_argument("field", type=Path, metavar="FIELD", help="a netCDF, .npy or .npz file")
-    compare.add_argument(
-        "--hypothesis",
-        dest="hypotheses",
+    simulate.add_argument(
+        "--curve",
+        dest="curves",
         type=Path,
-        action="extend",
-        nargs="+",
-        required=True,
+        action="append",
         metavar="CURVE",
-        help="a CSV file with columns x,y; repeat for each hypothesis",
+        help=f"{_CURVE}, in columns and rows",
     )
-    compare.add_argument(
+    for name, text in {
+        "sigma": "the roughness (default: 1)",
+        "a": "the field's range is 1 / (2 sqrt(a)) pixels (default: 0.001)",
+        "noise": "standard deviation of white noise (default: 0)",
+        "blur": "width of a Gaussian filter in pixels (default: 0)",
+    }.items():
+        simulate.add_argument(f"--{name}", type=float, metavar="X", help=text)
+    simulate.add_argument(
+        "--boundary", choices=["zero", "free"], help="the field beyond its border (default: zero)"
+    )
+    simulate.add_argument(
+        "--solver",
+        choices=["exact", "relaxation"],
+        help="both give the same field (default: exact)",
+    )
+    simulate.add_argument(
+        "--picture", type=Path, metavar="FILE.png", help="also draw the field and its cut segments"
+    )
+
+
+def _field_command(commands: Any, name: str, text: str, draws: str) -> argparse.ArgumentParser:
+    parser = _command(commands, name, text, "DIR")
+    parser.add_argument(
+        "field",
+        type=Path,
+        metavar="FIELD",
+        help="a netCDF, GMT, GeoTIFF or NumPy grid, or a table of points",
+    )
+    parser.add_argument(
         "--variable",
         dest="variables",
         action="append",
         metavar="NAME",
         help="repeat for several that share the curves",
     )
-    compare.add_argument(
-        "--boundary", choices=["free", "zero"], help="the field beyond its border (default: free)"
+    parser.add_argument(
+        "--error",
+        dest="errors",
+        action="append",
+        metavar="NAME",
+        help="each variable's standard errors, in the same order",
+    )
+    parser.add_argument(
+        "--geographic",
+        action="store_true",
+        help="x and y are longitude and latitude, though the file does not say so",
+    )
+    parser.add_argument(
+        "--boundary",
+        choices=["auto", "free", "zero"],
+        help="the field beyond its border (default: auto)",
+    )
+    parser.add_argument(
+        "--block", type=int, metavar="N", help="gather N×N pixels (default: from the data)"
+    )
+    parser.add_argument("--draws", type=int, metavar="N", help=draws)
+    return parser
+
+
+def _add_cutset(commands: Any) -> None:
+    _add_simulate(commands)
+    fit = _field_command(
+        commands,
+        "cutset fit",
+        "Find the arcs along which a field is torn.",
+        "for each chain (default: 400)",
+    )
+    fit.add_argument(
+        "--arcs",
+        type=_count_or_auto,
+        metavar="N|auto",
+        help="how many (default: auto, which may be none)",
+    )
+
+    compare = _field_command(
+        commands,
+        "cutset compare",
+        "Rank given curves, families of curves and no cut by evidence.",
+        "for each chain (default: 200)",
     )
     compare.add_argument(
-        "--block", type=int, metavar="N", help="average N×N pixels (default: from the jump's width)"
+        "--hypothesis",
+        dest="hypotheses",
+        type=Path,
+        action="extend",
+        nargs="+",
+        metavar="CURVE",
+        help=f"{_CURVE}; repeat for each hypothesis",
     )
-    compare.add_argument("--draws", type=int, metavar="N", help="for each chain (default: 200)")
+    compare.add_argument(
+        "--family",
+        dest="families",
+        action="append",
+        metavar="SHAPE[:N]",
+        help="N arcs in any place and pose: bent, straight, or a curve's file; repeat for each",
+    )
+
+    smooth = _field_command(
+        commands,
+        "cutset smooth",
+        "Smooth a field up to its curves, and fill its gaps.",
+        "of the field (default: 200)",
+    )
+    smooth.add_argument(
+        "--curve",
+        dest="curves",
+        type=Path,
+        action="append",
+        metavar="CURVE",
+        help=f"{_CURVE}, or the folder that cutset fit wrote",
+    )
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -25,10 +25,10 @@ def _demo(out: Path, **options: Any) -> None:
         _announce(result, out / name)
 
 
-def _fit(function: str, out: Path, overwrite: bool, **options: Any) -> None:
+def _fit(function: str, kind: str, out: Path, overwrite: bool, **options: Any) -> None:
     from grenander.workflow.files import check_writable, result_files
 
-    check_writable(result_files(out), overwrite=overwrite)
+    check_writable(result_files(out, getattr(workflow, kind).extra_files), overwrite=overwrite)
     result = getattr(workflow, function)(**options)
     result.save(out, overwrite=overwrite)
     _announce(result, out)
@@ -61,12 +61,25 @@ def _sample(atlas: Path, out: Path, overwrite: bool, progress: bool, **options: 
     print(f"Images: {out / 'samples.npy'}")
 
 
+def _compare(hypotheses: Sequence[Path] = (), families: Sequence[str] = (), **options: Any) -> None:
+    listed = [*hypotheses, *map(workflow.Family.parse, families)]
+    _fit("compare_cutsets", "Comparison", hypotheses=listed, **options)
+
+
+def _simulate(progress: bool, **options: Any) -> None:
+    workflow.simulate_field(**options)
+    print(f"Field: {options['out']}")
+
+
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": _demo,
-    "atlas fit": partial(_fit, "fit_atlas"),
+    "atlas fit": partial(_fit, "fit_atlas", "Atlas"),
     "atlas classify": _classify,
     "atlas sample": _sample,
-    "cutset compare": partial(_fit, "compare_cutsets"),
+    "cutset compare": _compare,
+    "cutset fit": partial(_fit, "fit_cutset", "CurveFit"),
+    "cutset simulate": _simulate,
+    "cutset smooth": partial(_fit, "smooth_field", "Smoothing"),
 }
 
 

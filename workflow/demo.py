@@ -11,7 +11,7 @@ from grenander.models.errors import require_seed
 from grenander.workflow.atlas.fit import fit_atlas
 from grenander.workflow.atlas.result import Atlas
 from grenander.workflow.cutset.compare import compare_cutsets
-from grenander.workflow.cutset.result import Comparison
+from grenander.workflow.cutset.comparison import Comparison
 from grenander.workflow.files import PathLike, check_writable, result_files
 
 _CRACK = np.array([[-1.0, 20.3], [14.2, 21.4], [29.6, 27.7]])

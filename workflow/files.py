@@ -36,6 +36,14 @@ def _read_npy(stream: IO[bytes], path: Path) -> np.ndarray:
     return np.lib.format.read_array(stream, allow_pickle=False)
 
 
+def array_names(path: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [member.removesuffix(".npy") for member in archive.namelist()]
+    except zipfile.BadZipFile as error:
+        raise InputError(f"{path} cannot be read as a NumPy array: {error}") from error
+
+
 def read_array(path: PathLike, name: str | None = None) -> np.ndarray:
     """The array in a .npy file; or in a .npz file the only one, or else the one called `name`."""
     path = existing_file(path)
@@ -46,7 +54,7 @@ def read_array(path: PathLike, name: str | None = None) -> np.ndarray:
             with path.open("rb") as file:
                 return _read_npy(file, path)
         with zipfile.ZipFile(path) as archive:
-            names = [member.removesuffix(".npy") for member in archive.namelist()]
+            names = array_names(path)
             if len(names) != 1 and name not in names:
                 wanted = f"none is called {name!r}" if name else "name the one to use"
                 raise InputError(f"{path} holds the arrays {', '.join(names)}; {wanted}.")
@@ -70,8 +78,8 @@ def finite_numbers(values: object, what: str) -> np.ndarray:
     return array
 
 
-def result_files(folder: PathLike) -> list[Path]:
-    return [Path(folder) / name for name in ("result.nc", "report.html", "summary.json")]
+def result_files(folder: PathLike, extras: Iterable[str] = ()) -> list[Path]:
+    return [Path(folder) / name for name in ("result.nc", "report.html", "summary.json", *extras)]
 
 
 def check_writable(paths: Iterable[Path], *, overwrite: bool) -> None:

@@ -68,7 +68,7 @@ def trace_picture(tree: xr.DataTree, names: Sequence[str], coords: Mapping[str, 
 def diagnostics_table(
     heading: str, found: Mapping[Any, ChainDiagnostics], limits: Limits
 ) -> pd.DataFrame:
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             heading: name,
             "Worst R-hat": f"{one.rhat:.3f}",
@@ -78,13 +78,17 @@ def diagnostics_table(
         }
         for name, one in found.items()
     )
+    moved = any(one.transitions for one in found.values())
+    return table if moved else table.drop(columns="Divergences")
 
 
-def explain_limits(limits: Limits) -> str:
+def explain_limits(limits: Limits, *, hmc: bool = True) -> str:
     return (
         f"R-hat compares four chains and should be at most {limits.rhat}. ESS is how many"
-        f" independent draws they are worth, and should be at least {limits.ess:.0f}. A divergence"
-        f" is an HMC move that broke down; at most {limits.divergent_share:.0%} of moves should."
+        f" independent draws they are worth, and should be at least {limits.ess:.0f}."
+    ) + hmc * (
+        " A divergence is an HMC move that broke down; at most"
+        f" {limits.divergent_share:.0%} of moves should."
     )
 
 

@@ -23,6 +23,7 @@ class Result(ABC):
     """`tree` is the whole result, in the form that ArviZ's functions take."""
 
     kind: ClassVar[str]
+    extra_files: ClassVar[tuple[str, ...]] = ()  # what `save` writes beside the usual three
 
     def __init__(self, tree: xr.DataTree) -> None:
         self.tree = tree
@@ -93,9 +94,14 @@ class Result(ABC):
         }
         return verdict | self.details() | {"settings": self.settings}
 
+    def write_extras(self, paths: list[Path]) -> None:  # noqa: B027
+        """A path for each of `extra_files`."""
+
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Write `result.nc`, `report.html` and `summary.json`."""
-        with written_together(result_files(folder), overwrite=overwrite) as (data, page, summary):
+        """Write `result.nc`, `report.html` and `summary.json`, and the `extra_files`."""
+        paths = result_files(folder, self.extra_files)
+        with written_together(paths, overwrite=overwrite) as (data, page, summary, *extras):
+            self.write_extras(extras)
             self.tree.to_netcdf(data, engine="h5netcdf")
             page.write_text(self.report(), encoding="utf-8")
             summary.write_text(

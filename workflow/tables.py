@@ -2,7 +2,8 @@
 
 import csv
 import math
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,10 @@ from grenander.workflow.files import PathLike, existing_file
 
 MAX_TABLE_BYTES = 20_000_000
 SEPARATORS = "\t;|,"  # the comma last: it may be a decimal mark
+
+
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #VALUE!
+_MISSING = {"", "na", "nan", "n/a", "#n/a", "null", "none"}
 
 
 class Row(NamedTuple):
@@ -48,7 +53,7 @@ def split(line: str, separator: str) -> list[str]:
     return cells
 
 
-def _heading(cell: str) -> str:
+def heading(cell: str) -> str:
     """`X (mm)` and `# x [mm]` are both `x`."""
     return cell.lstrip("# ").split("(")[0].split("[")[0].strip().lower()
 
@@ -60,7 +65,7 @@ def rows_under_header(
     for index, (_, line) in enumerate(lines[:50]):
         for separator in SEPARATORS + " " * (len(wanted) > 1):
             cells = split(line.lstrip("# "), separator)
-            headings = [_heading(cell) for cell in cells]
+            headings = [heading(cell) for cell in cells]
             if not all(set(names) & set(headings) for names in wanted):
                 continue
             rows = [Row(number, split(text, separator)) for number, text in lines[index + 1 :]]
@@ -75,6 +80,47 @@ def rows_under_header(
                 Row(row.line, row.cells + [""] * (len(headings) - len(row.cells))) for row in rows
             ]
     return None
+
+
+def _rows_without_header(path: PathLike, lines: Sequence[tuple[int, str]], least: int) -> list[Row]:
+    """From the first line that begins with numbers; what stands above it is a title."""
+    for index, (_, line) in enumerate(lines[:50]):
+        for separator in SEPARATORS[:-1] + " ,":
+            cells = split(line, separator)
+            if (
+                len(cells) >= least
+                and None not in map(as_number, cells[:2])
+                and not cells[0].endswith(",")
+            ):
+                if (
+                    index
+                    and len(split(lines[index - 1][1], separator)) >= least
+                    and separator != " "
+                ):
+                    raise InputError(
+                        f"{path}, line {lines[index - 1][0]}: this is no header with the columns x and y, and no row of numbers."
+                    )
+                return [Row(number, split(text, separator)) for number, text in lines[index:]]
+    raise InputError(
+        f"{path} needs a header with the columns x and y, or {least} columns of numbers that begin with them."
+    )
+
+
+def read_table(
+    path: PathLike,
+    *wanted: Collection[str],
+    least: int,
+    lines: Sequence[tuple[int, str]] | None = None,
+) -> tuple[list[str], list[Row]]:
+    """The headings and rows of a table of numbers. Without a header there are no headings."""
+    lines = read_lines(path) if lines is None else lines
+    data = [(number, line) for number, line in lines if not _COMMENT.match(line)]
+    # A header may itself be a comment, as `numpy.savetxt` and CrackPy write it.
+    opening = [entry for entry in lines if not data or entry[0] < data[0][0]]
+    for candidates in (data, *([entry, *data] for entry in opening[:-4:-1])):
+        if table := rows_under_header(path, candidates, *wanted):
+            return table
+    return [], _rows_without_header(path, data, least)
 
 
 def column(path: PathLike, headings: list[str], names: Collection[str]) -> int:
@@ -93,12 +139,15 @@ def as_number(cell: str) -> float | None:
     return value if math.isfinite(value) and "_" not in cell else None
 
 
-def numbers(path: PathLike, rows: list[Row], columns: list[int]) -> list[list[float]]:
+def numbers(
+    path: PathLike, rows: list[Row], columns: list[int], *, gaps: bool = False
+) -> list[list[float]]:
+    """With `gaps`, a cell that is empty or says NA is NaN."""
     cells = [(row.line, row.cells[index]) for row in rows for index in columns]
     with_points = any("." in cell for _, cell in cells)
     values = []
     for line, cell in cells:
-        if (value := as_number(cell)) is None:
+        if (value := math.nan if gaps and cell.lower() in _MISSING else as_number(cell)) is None:
             raise InputError(f"{path}, line {line}: {cell!r} is not a number.")
         if with_points and "," in cell:
             raise InputError(

@@ -1,53 +1,51 @@
 """Leave-one-out densities of a field's pixels, each conditioned on all the others."""
 
-import warnings
+from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
-from scipy import special
+from scipy import special, stats
 
-from grenander.inference.cutset.hypothesis import Hypothesis
-from grenander.models.cutset import Cutset, FieldParameters, density
+from grenander.inference import prediction
+from grenander.inference.cutset.component import Component
 
 _OPERATIONS_FOR_DIAGONALS = 1e10
-
-_precision_diagonal = jax.jit(density.precision_diagonal)
-
-
-@jax.jit
-def uncut_conditionals(
-    cutset: Cutset, parameters: FieldParameters, field: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """The precision times the field, and the uncut precision's diagonal: the cheap parts."""
-    return (
-        density.precision_times(cutset, parameters, field),
-        density.uncut_precision_diagonal(cutset, parameters),
-    )
+_LEAST_CURVES = 12
 
 
-def pointwise(hypothesis: Hypothesis, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def standardised(component: Component, position: np.ndarray, *, rough: bool = False) -> np.ndarray:
+    """Each site's error, when the others predict it, in standard deviations. NaN without data."""
+    with np.errstate(all="ignore"):
+        return component.weighted(position) / np.sqrt(component.diagonal(position, rough=rough))
+
+
+def pointwise(
+    component: Component, cutsets: Sequence[np.ndarray], positions: np.ndarray, capacity: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
     """The mean standardised residuals, and (draw, y, x) log densities, at (draw, site) positions.
 
     The cut's share of the precision's diagonal is costly and hardly varies over the posterior of
     a large field. It is computed for as many draws as a fixed budget allows; each other draw takes
-    it from the nearest of those.
+    it, and its cutset, from the nearest of those.
     """
-    cutset, _, field = hypothesis
-    parameters = [hypothesis.parameters(position) for position in positions]
-    cheap = [uncut_conditionals(cutset, one, field) for one in parameters]
-    weighted, uncut = (np.stack(part) for part in zip(*cheap, strict=True))
-
-    columns = cutset.capacity * (2 if hypothesis.priors.smear is None else 4)
-    cost = field.size * (2 * columns**2 + 1000 * columns) + 1  # products, and slower look-ups
-    white = (positions - positions.mean(axis=0)) / (positions.std(axis=0) + 1e-12)
-    count = int(np.clip(_OPERATIONS_FOR_DIAGONALS / cost, 1, len(positions)))
-    anchors = np.argsort(np.linalg.norm(white, axis=1))[:count]
-    ratios = np.stack([_precision_diagonal(cutset, parameters[i]) / uncut[i] for i in anchors])
-    nearest = np.linalg.norm(white[:, None] - white[anchors], axis=2).argmin(axis=1)
-    residuals, log_densities = density.leave_one_out(weighted, uncut * ratios[nearest])
-    return np.asarray(residuals).mean(axis=0), np.asarray(log_densities, np.float32)
+    cut = [component.cut_by(edges, max(capacity, *map(len, cutsets))) for edges in cutsets]
+    rough = np.stack(
+        [one.diagonal(each, rough=True) for one, each in zip(cut, positions, strict=True)]
+    )
+    diagonals, white = rough, (positions - positions.mean(axis=0)) / (positions.std(axis=0) + 1e-12)
+    if cost := cut[0].diagonal_cost():
+        least = min(_LEAST_CURVES, len({edges.tobytes() for edges in cutsets}))
+        count = int(np.clip(_OPERATIONS_FOR_DIAGONALS / cost, least, len(positions)))
+        anchors = np.linspace(0, len(positions) - 1, count).round().astype(int)
+        ratios = np.stack([cut[i].diagonal(positions[i]) / rough[i] for i in anchors])
+        nearest = np.linalg.norm(white[:, None] - white[anchors], axis=2).argmin(axis=1)
+        diagonals, cut = rough * ratios[nearest], [cut[i] for i in anchors[nearest]]
+    weighted = np.stack([one.weighted(each) for one, each in zip(cut, positions, strict=True)])
+    with np.errstate(all="ignore"):
+        residuals = weighted / np.sqrt(diagonals)
+        log_densities = stats.norm.logpdf(residuals) + np.log(diagonals) / 2
+    return residuals.mean(axis=0), log_densities.astype(np.float32)
 
 
 def expected_log_density(log_likelihood: xr.Dataset) -> Any:
@@ -56,7 +54,6 @@ def expected_log_density(log_likelihood: xr.Dataset) -> Any:
     ArviZ smooths each pixel's weights in a Python loop. Weights within a factor of e of each
     other have no tail to smooth, and on a large field that is nearly all of them.
     """
-    import arviz as az
     from arviz_stats.base import array_stats
 
     densities = log_likelihood["field"].astype(float)
@@ -65,13 +62,8 @@ def expected_log_density(log_likelihood: xr.Dataset) -> Any:
     if (uneven := np.ptp(flat, axis=0) > 1).any():
         smoothed, pareto_k[uneven] = array_stats.psislw(flat[:, uneven].T)
         log_weights[:, uneven] = smoothed.T
-    with warnings.catch_warnings(action="ignore"):  # pixels with a high k are counted and reported
-        return az.loo(
-            xr.DataTree.from_dict({"log_likelihood": densities.to_dataset()}),
-            pointwise=True,
-            reff=1.0,
-            log_weights=densities.copy(data=log_weights.reshape(densities.shape)),
-            pareto_k=densities.isel(chain=0, draw=0, drop=True).copy(
-                data=pareto_k.reshape(densities.shape[2:])
-            ),
-        )
+    return prediction.loo_with_weights(
+        densities,
+        densities.copy(data=log_weights.reshape(densities.shape)),
+        densities.isel(chain=0, draw=0, drop=True).copy(data=pareto_k.reshape(densities.shape[2:])),
+    )

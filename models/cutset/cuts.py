@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from grenander.models.padding import padded_count
 MAX_CUT_EDGES = 2048
 
 # A curve through a site passes it on one definite side, so that a closed curve never leaks.
-_NUDGE = np.array([1.0, 0.6180339887]) * 1e-9
+NUDGE = np.array([1.0, 0.6180339887]) * 1e-9
 # An end that just touches an edge cuts it, so that a curve can start on the border.
 _REACH = 1e-8
 
@@ -37,26 +38,71 @@ def as_polyline(curve: ArrayLike) -> np.ndarray:
     return points
 
 
-def _in_general_position(points: np.ndarray) -> np.ndarray:
-    points = points[np.r_[True, np.linalg.norm(np.diff(points, axis=0), axis=1) > 0]] + _NUDGE
-    if len(points) > 1 and (points[0] != points[-1]).any():
-        for end, inner in ((0, 1), (-1, -2)):
-            outward = points[end] - points[inner]
-            points[end] += _REACH * outward / max(float(np.linalg.norm(outward)), 1e-300)
-    return points
+def _in_general_position(curves: np.ndarray) -> np.ndarray:
+    curves = curves + NUDGE
+    is_open = (curves[:, 0] != curves[:, -1]).any(axis=1, keepdims=True)
+    outward = curves[:, [0, -1]] - curves[:, [1, -2]]
+    outward /= np.maximum(np.hypot(outward[..., :1], outward[..., 1:]), 1e-300)
+    curves[:, [0, -1]] += _REACH * outward * is_open[:, None]
+    return curves
 
 
-def _crossed_edges(across: np.ndarray, along: np.ndarray, lines: int, length: int) -> np.ndarray:
-    """(line, first site on it) for each edge where a polyline crosses `across` = 0 … lines - 1."""
-    next_line = np.clip(np.ceil(across), 0, lines).astype(int)
-    counts = np.abs(np.diff(next_line))
+def _crossings(
+    across: np.ndarray, along: np.ndarray, lines: int, length: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Curve, line and first site of each edge where (curve, point) cross `across` = 0, 1, …"""
+    next_line = np.ceil(across).clip(0, lines).astype(int)
+    counts = np.abs(next_line[:, 1:] - next_line[:, :-1]).ravel()
     segment = np.repeat(np.arange(len(counts)), counts)
-    within = np.arange(len(segment)) - np.repeat(np.cumsum(counts) - counts, counts)
-    line = np.minimum(next_line[:-1], next_line[1:])[segment] + within
-    fraction = (line - across[segment]) / np.diff(across)[segment]
-    site = np.floor(along[segment] + fraction * np.diff(along)[segment])
+    curve = segment // (across.shape[1] - 1)
+    start, stop = segment + curve, segment + curve + 1
+    across, along, next_line = across.ravel(), along.ravel(), next_line.ravel()
+    within = np.arange(len(segment)) - (counts.cumsum() - counts)[segment]
+    line = np.minimum(next_line[start], next_line[stop]) + within
+    fraction = (line - across[start]) / (across[stop] - across[start])
+    site = np.floor(along[start] + fraction * (along[stop] - along[start]))
     inside = (site >= 0) & (site < length - 1)
-    return np.stack([line[inside], site[inside].astype(int)], axis=1)
+    return curve[inside], line[inside], site[inside].astype(int)
+
+
+def edge_numbers(shape: tuple[int, ...], curves: np.ndarray) -> list[np.ndarray]:
+    """For each of (curve, point, x y), the sorted numbers of the edges that it crosses.
+
+    Site s = row · width + column has the edge 2 s to its right, and 2 s + 1 below it.
+    """
+    height, width = shape
+    x, y = _in_general_position(curves).transpose(2, 0, 1)
+    curve, row, column = _crossings(y, x, height, width)
+    in_rows = 2 * ((curve * height + row) * width + column)
+    curve, column, row = _crossings(x, y, width, height)
+    in_columns = 2 * ((curve * height + row) * width + column) + 1
+    curve, numbers = np.divmod(union([in_rows, in_columns]), 2 * height * width)
+    bounds = curve.searchsorted(np.arange(len(curves) + 1)).tolist()
+    return [numbers[start:stop] for start, stop in pairwise(bounds)]
+
+
+def union(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Each whole number once, sorted. Several times faster than `numpy.unique` on a few."""
+    numbers = np.sort(np.concatenate([np.full(1, -1), *parts]))
+    return numbers[1:][numbers[1:] != numbers[:-1]]
+
+
+def cut_numbers(shape: tuple[int, ...], curves: Sequence[ArrayLike]) -> np.ndarray:
+    """The `edge_numbers` of all these curves together."""
+    parts = []
+    for points in map(as_polyline, curves):
+        points = points[np.r_[True, np.diff(points, axis=0).any(axis=1)]]
+        parts += edge_numbers(shape, points[None]) if len(points) > 1 else []
+    return union(parts)
+
+
+def edge_sites(shape: tuple[int, ...], numbers: np.ndarray) -> np.ndarray:
+    """(edge, its two sites, row and column)."""
+    site, down = np.divmod(numbers, 2)
+    edges = np.empty((len(numbers), 2, 2), int)
+    edges[:, 0, 0], edges[:, 0, 1] = row, column = np.divmod(site, shape[1])
+    edges[:, 1, 0], edges[:, 1, 1] = row + down, column + 1 - down
+    return edges
 
 
 def cut_edges(shape: tuple[int, ...], curves: Sequence[ArrayLike]) -> np.ndarray:
@@ -64,15 +110,7 @@ def cut_edges(shape: tuple[int, ...], curves: Sequence[ArrayLike]) -> np.ndarray
 
     x is the column index and y the row index. Parts of a curve outside the lattice cut nothing.
     """
-    height, width = shape
-    edges = [np.zeros((0, 2, 2), dtype=int)]
-    for curve in curves:
-        x, y = _in_general_position(as_polyline(curve)).T
-        in_rows = _crossed_edges(y, x, height, width)
-        in_columns = _crossed_edges(x, y, width, height)[:, ::-1]
-        edges.append(np.stack([in_rows, in_rows + np.array([0, 1])], axis=1))
-        edges.append(np.stack([in_columns, in_columns + np.array([1, 0])], axis=1))
-    return np.unique(np.concatenate(edges), axis=0)
+    return edge_sites(shape, cut_numbers(shape, curves))
 
 
 @jax.tree_util.register_dataclass
@@ -81,10 +119,12 @@ class Cutset:
     """The cut edges c of a lattice, as the matrix D with a column (+1, −1) for each.
 
     An edge from a site to itself is a zero column, which pads the list and changes nothing.
+    A relaxed cutset scales its columns by `strengths`: an edge is cut by their square.
     """
 
     lattice: Lattice = field(metadata={"static": True})
-    edges: Array
+    edges: Array | np.ndarray
+    strengths: Array | None = None
 
     @property
     def capacity(self) -> int:
@@ -103,29 +143,51 @@ class Cutset:
         empty = jnp.zeros(self.lattice.shape, at_ends.dtype)
         return empty.at[self.ends[:, 0], self.ends[:, 1]].add(at_ends)
 
-    def across(self, at_ends: Array, axis: int = -1) -> Array:
-        """Dᵀ, applied to values at `ends`: their differences across the cut edges."""
-        first, second = jnp.split(at_ends, 2, axis=axis)
-        return first - second
+    def _scales(self) -> Array:
+        return self.is_real() * (1.0 if self.strengths is None else self.strengths)
 
-    def gram(self, between_ends: Array) -> Array:
-        """Dᵀ M D, from the entries of M between `ends`."""
-        return self.across(self.across(between_ends), axis=-2)
+    def across(self, at_ends: Array) -> Array:
+        """Dᵀ, applied along the last axis to values at `ends`: differences across the edges."""
+        first, second = jnp.split(at_ends, 2, axis=-1)
+        return jnp.einsum("...e,e->...e", first - second, self._scales())
+
+    def dipoles(self, sizes: Array) -> Array:
+        """D, applied to a number for each edge, as a field."""
+        sizes = sizes * self._scales()
+        return self.spread(jnp.concatenate([sizes, -sizes]))
+
+    def gram(self, edge_tables: Array) -> Array:
+        """Dᵀ M D for each operator M in the `Lattice.edge_tables`."""
+        scales = jnp.outer(self._scales(), self._scales())
+        return self.lattice.edge_entries(edge_tables, self.edges) * scales[None]
+
+    def count(self) -> Array:
+        return jnp.sum(self._scales() ** 2)
 
     def same_site(self) -> Array:
         """The identity's entries between `ends`, where a site may stand more than once."""
         return (self.ends[:, None] == self.ends[None, :]).all(axis=-1)
 
+    def is_real(self) -> Array:
+        """False for the padding."""
+        return jnp.any(self.edges[:, 0] != self.edges[:, 1], axis=-1)
+
     def distinct_ends(self) -> Array:
         """True once in `ends` for each site that touches a cut edge."""
-        real = jnp.tile((self.edges[:, 0] != self.edges[:, 1]).any(axis=-1), 2)
+        real = jnp.tile(self.is_real(), 2)
         return real & ~(jnp.tril(self.same_site(), -1) & real[None, :]).any(axis=1)
+
+
+def cutset_of(lattice: Lattice, numbers: np.ndarray, capacity: int = 0) -> Cutset:
+    """The cutset of these `edge_numbers`, padded to hold at least `capacity` edges."""
+    edges = np.zeros((padded_count(max(len(numbers), capacity), 16), 2, 2), np.int32)
+    edges[: len(numbers)] = edge_sites(lattice.shape, numbers)
+    return Cutset(lattice, edges)
 
 
 def make_cutset(lattice: Lattice, curves: Sequence[ArrayLike], capacity: int = 0) -> Cutset:
     """The cutset of these curves, padded to hold at least `capacity` edges."""
-    edges = cut_edges(lattice.shape, curves)
-    if len(edges) > MAX_CUT_EDGES:
-        raise InputError(f"The curves cut {len(edges)} edges; the limit is {MAX_CUT_EDGES}.")
-    padding = padded_count(max(len(edges), capacity), 16) - len(edges)
-    return Cutset(lattice, jnp.asarray(np.pad(edges, ((0, padding), (0, 0), (0, 0))), jnp.int32))
+    numbers = cut_numbers(lattice.shape, curves)
+    if len(numbers) > MAX_CUT_EDGES:
+        raise InputError(f"The curves cut {len(numbers)} edges; the limit is {MAX_CUT_EDGES}.")
+    return cutset_of(lattice, numbers, capacity)

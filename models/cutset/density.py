@@ -9,15 +9,17 @@ where A = L₀² · variance. Nothing divides by τ, so no noise is not a specia
 on the sites beside the curves borders Z and the core with 2k more columns.
 """
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-from numpyro.distributions import Distribution, Normal, constraints
+from numpyro.distributions import Distribution, constraints
 
 from grenander.models.cutset.cuts import Cutset
+from grenander.models.cutset.lattice import Lattice
 from grenander.models.cutset.operator import log_det_and_form, solve
 
 
@@ -32,23 +34,22 @@ class FieldParameters(NamedTuple):
     smear: ArrayLike | None = None  # standard deviation of more noise on sites beside a curve
 
 
-class _Precision(NamedTuple):
-    eigenvalues: Array
-    variance: Array  # spectrum of the uncut covariance
-    filters: Array  # spectra of the operators that `_columns` turns into the blocks of Z
-    core: Array
+class _Spectra(NamedTuple):
+    variance: Array  # of the uncut field
+    filters: Array  # the operators that `_columns` turns into the blocks of Z
+    couplings: Array  # the operators that `cut_system` turns into the blocks of the core
 
 
-def _columns(cutset: Cutset, filtered: Array) -> Array:
-    """Zᵀ y along the last axis, from (filter, …, end) values of the filtered y."""
-    blocks = [cutset.across(filtered[0]), cutset.across(filtered[1])]
-    blocks += [jnp.einsum("...e,e->...e", block, cutset.distinct_ends()) for block in filtered[2:]]
-    return jnp.concatenate(blocks, axis=-1)
+class UncutField(NamedTuple):
+    """All that a new curve's likelihood needs from the field, at given parameters."""
+
+    log_density: Array  # less log det L₀
+    filtered: Array  # (filter, y, x)
+    tables: tuple[Array, Array]  # of the couplings between edges, and of those with sites
 
 
-def _precision(cutset: Cutset, parameters: FieldParameters) -> _Precision:
-    lattice, smear = cutset.lattice, parameters.smear
-    eigenvalues = lattice.eigenvalues(parameters.a)
+def _spectra(lattice: Lattice, parameters: FieldParameters) -> _Spectra:
+    eigenvalues, smear = lattice.eigenvalues(parameters.a), parameters.smear
     gain = parameters.sigma * lattice.blur_response(parameters.blur)
     noise_variance = jnp.square(parameters.noise)
     offset_variance = lattice.size * jnp.square(parameters.offset_sd)
@@ -58,30 +59,63 @@ def _precision(cutset: Cutset, parameters: FieldParameters) -> _Precision:
     varying = jnp.where(lattice.constant_mode(), 0, 1 / variance)  # D cancels the constant mode
     powers = [varying / eigenvalues**2, varying / eigenvalues, varying]
     filters = [gain * powers[0], gain * powers[1]]
+    couplings = [noise_variance * power for power in powers]
+    couplings[2] -= 1  # the block −DᵀD of C⁻¹
     if smear is not None:
         filters.append(-1 / variance * smear)
-    tables = lattice.kernel_tables(jnp.stack(powers if smear is None else powers + filters))
-    entries = lattice.entries(tables, cutset.ends, cutset.ends)
+        couplings += [smear * one for one in filters]
+    return _Spectra(variance, jnp.stack(filters), jnp.stack(couplings))
 
-    plain, mixed, double = noise_variance * cutset.gram(entries[:3])
+
+def _tables(lattice: Lattice, couplings: Array) -> tuple[Array, Array]:
+    return lattice.edge_tables(couplings[:3]), lattice.kernel_tables(couplings[3:])
+
+
+def uncut_field(lattice: Lattice, parameters: FieldParameters, field: Array) -> UncutField:
+    variance, filters, couplings = _spectra(lattice, parameters)
+    spectrum = lattice.to_spectrum(field)
+    terms = jnp.log(2 * jnp.pi * variance * lattice.eigenvalues(parameters.a) ** 2)
+    return UncutField(
+        -0.5 * jnp.sum(terms + spectrum**2 / variance),
+        lattice.from_spectrum(filters * spectrum[None]),
+        _tables(lattice, couplings),
+    )
+
+
+def _columns(cutset: Cutset, filtered: Array) -> Array:
+    """Zᵀ y along the last axis, from (filter, …, end) values of the filtered y."""
+    blocks = [cutset.across(filtered[0]), cutset.across(filtered[1])]
+    blocks += [jnp.einsum("...e,e->...e", block, cutset.distinct_ends()) for block in filtered[2:]]
+    return jnp.concatenate(blocks, axis=-1)
+
+
+def _core(cutset: Cutset, tables: tuple[Array, Array]) -> Array:
+    plain, mixed, double = cutset.gram(tables[0])
     mixed -= 4 * jnp.eye(cutset.capacity)
-    core = jnp.block([[plain, mixed], [mixed, double - cutset.gram(1.0 * cutset.same_site())]])
-    if smear is not None:
-        rows = smear * cutset.distinct_ends()[:, None] * _columns(cutset, entries[3:])
-        border, corner = jnp.split(rows, 2, axis=1)
-        core = jnp.block([[core, border.T], [border, corner - jnp.eye(len(corner))]])
-    return _Precision(eigenvalues, variance, jnp.stack(filters), core)
+    core = jnp.block([[plain, mixed], [mixed, double]])
+    if not tables[1].size:
+        return core
+    entries = cutset.lattice.entries(tables[1], cutset.ends, cutset.ends)
+    rows = cutset.distinct_ends()[:, None] * _columns(cutset, entries)
+    border, corner = jnp.split(rows, 2, axis=1)
+    return jnp.block([[core, border.T], [border, corner - jnp.eye(len(corner))]])
+
+
+def cut_system(cutset: Cutset, uncut: UncutField) -> tuple[Array, Array]:
+    """The core and Zᵀ y. Their rows go by edge, by edge again, and with smear by `ends`."""
+    return _core(cutset, uncut.tables), _columns(cutset, cutset.at_ends(uncut.filtered))
+
+
+def cut_log_density(cutset: Cutset, uncut: UncutField) -> Array:
+    """What the curves add to the log density, beside their part of log det L(c)."""
+    core_log_det, form = log_det_and_form(*cut_system(cutset, uncut))
+    return cutset.capacity * jnp.log(4.0) - (form + core_log_det) / 2
 
 
 def log_density_less_det(cutset: Cutset, parameters: FieldParameters, field: Array) -> Array:
     """log p(y | c, parameters) − log det L(c)."""
-    lattice, precision = cutset.lattice, _precision(cutset, parameters)
-    spectrum = lattice.to_spectrum(field)
-    uncut = jnp.log(2 * jnp.pi * precision.variance * precision.eigenvalues**2)
-    uncut += spectrum**2 / precision.variance
-    filtered = cutset.at_ends(lattice.from_spectrum(precision.filters * spectrum[None]))
-    core_log_det, cut_form = log_det_and_form(precision.core, _columns(cutset, filtered))
-    return -0.5 * (uncut.sum() + cut_form + core_log_det - cutset.capacity * jnp.log(16.0))
+    uncut = uncut_field(cutset.lattice, parameters, field)
+    return uncut.log_density + cut_log_density(cutset, uncut)
 
 
 def precision_times(cutset: Cutset, parameters: FieldParameters, field: Array) -> Array:
@@ -91,13 +125,14 @@ def precision_times(cutset: Cutset, parameters: FieldParameters, field: Array) -
 
 def uncut_precision_diagonal(cutset: Cutset, parameters: FieldParameters) -> Array:
     """What `precision_diagonal` would be without the curves, at a fraction of its cost."""
-    return cutset.lattice.diagonal(1 / _precision(cutset, parameters).variance)
+    return cutset.lattice.diagonal(1 / _spectra(cutset.lattice, parameters).variance)
 
 
 def precision_diagonal(cutset: Cutset, parameters: FieldParameters) -> Array:
     """1 / Var(yᵢ | the other pixels), as a field. Costs about 8 k² operations a pixel."""
-    lattice, precision = cutset.lattice, _precision(cutset, parameters)
-    tables, inverse_core = lattice.kernel_tables(precision.filters), jnp.linalg.inv(precision.core)
+    lattice, spectra = cutset.lattice, _spectra(cutset.lattice, parameters)
+    tables = lattice.kernel_tables(spectra.filters)
+    inverse_core = jnp.linalg.inv(_core(cutset, _tables(lattice, spectra.couplings)))
 
     def cut_part(row_of_sites: Array) -> Array:
         z = _columns(cutset, lattice.entries(tables, row_of_sites, cutset.ends))
@@ -107,20 +142,13 @@ def precision_diagonal(cutset: Cutset, parameters: FieldParameters) -> Array:
     return uncut_precision_diagonal(cutset, parameters) + jax.lax.map(cut_part, sites)
 
 
-def leave_one_out(weighted_field: ArrayLike, diagonal: ArrayLike) -> tuple[Array, Array]:
-    """Each pixel's standardised residual and log density, given all the other pixels.
-
-    Takes `precision_times` the field and `precision_diagonal`.
-    """
-    residuals = jnp.divide(weighted_field, jnp.sqrt(diagonal))
-    return residuals, Normal(0.0, 1.0).log_prob(residuals) + 0.5 * jnp.log(diagonal)
-
-
-def draw_field(key: Array, cutset: Cutset, parameters: FieldParameters) -> Array:
+def draw_field(
+    key: Array, cutset: Cutset, parameters: FieldParameters, solver: Callable[..., Array] = solve
+) -> Array:
     """One measured field."""
     lattice = cutset.lattice
     forcing, white, constant, beside = jax.random.normal(key, (4, *lattice.shape))
-    spectrum = lattice.to_spectrum(solve(cutset, parameters.a, forcing * parameters.sigma))
+    spectrum = lattice.to_spectrum(solver(cutset, parameters.a, forcing * parameters.sigma))
     offset = jnp.sqrt(1.0 * lattice.size) * parameters.offset_sd * constant
     spectrum = spectrum * lattice.blur_response(parameters.blur)
     spectrum += jnp.where(lattice.constant_mode(), offset, 0)

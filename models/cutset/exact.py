@@ -11,12 +11,14 @@ from grenander.models.cutset.cuts import Cutset, make_cutset
 from grenander.models.cutset.density import FieldParameters, draw_field
 from grenander.models.cutset.lattice import Lattice
 from grenander.models.cutset.model import FieldPriors, cutset_model
-from grenander.models.cutset.operator import operator_log_det
-from grenander.models.errors import InputError, require_positive
+from grenander.models.cutset.operator import relax, solve
+from grenander.models.cutset.perturbation import DETERMINANTS
+from grenander.models.errors import InputError, require_choice, require_positive
 from grenander.models.tracing import MODEL_LOCK
 
-_log_det = jax.jit(operator_log_det)
-_draw_field = jax.jit(draw_field)
+_log_dets = {name: jax.jit(function) for name, function in DETERMINANTS.items()}
+_draw_field = jax.jit(draw_field, static_argnums=3)
+_SOLVERS = {"exact": solve, "relaxation": relax}
 
 
 @jax.jit
@@ -34,12 +36,22 @@ def _checked(sigma: float, a: float, noise: float, blur: float) -> list[float]:
 
 
 def log_det(
-    shape: tuple[int, int], curves: Sequence[ArrayLike], a: float = 1e-3, boundary: str = "zero"
+    shape: tuple[int, int],
+    curves: Sequence[ArrayLike],
+    a: float = 1e-3,
+    boundary: str = "zero",
+    determinant: str = "exact",
 ) -> float:
-    """log det L(c), exactly. `curves` is a list of (n, 2) arrays of x (column), y (row)."""
+    """log det L(c). `curves` is a list of (n, 2) arrays of x (column), y (row).
+
+    `determinant` may also be one of the paper's: "spectrum", "first_order" or "curve_integral".
+    """
+    require_choice("determinant", determinant, DETERMINANTS)
     require_positive("a", a)
     with jax.enable_x64(True):
-        return float(_log_det(make_cutset(Lattice(shape, boundary), curves), float(a)))
+        return float(
+            _log_dets[determinant](make_cutset(Lattice(shape, boundary), curves), float(a))
+        )
 
 
 def log_likelihood(
@@ -71,9 +83,14 @@ def simulate(
     blur: float = 0.0,
     *,
     seed: int,
+    solver: str = "exact",
 ) -> np.ndarray:
-    """An exact draw of the field whose density is `log_likelihood`."""
+    """A draw of the field whose density is `log_likelihood`.
+
+    The paper's `solver`, "relaxation", gives the same field in about 30 / √a sweeps.
+    """
+    require_choice("solver", solver, _SOLVERS)
     parameters = FieldParameters(*_checked(sigma, a, noise, blur))
     with jax.enable_x64(True):
         cutset = make_cutset(Lattice(shape, boundary), curves)
-        return np.array(_draw_field(jax.random.key(seed), cutset, parameters))
+        return np.array(_draw_field(jax.random.key(seed), cutset, parameters, _SOLVERS[solver]))

@@ -1,8 +1,10 @@
 """The uncut lattice, in the sine or cosine basis that makes its operator L₀ diagonal."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +24,17 @@ class _Axis(NamedTuple):
     lag_basis: np.ndarray  # (lag, frequency): a spectrum's kernel on the doubled, periodic axis
     mirror_shift: int  # the mirror image of site j is at -j - mirror_shift
     mirror_sign: int
+
+
+class _Image(NamedTuple):
+    lag: Array
+    side: Array
+    sign: int
+    turn: int
+
+
+def _take(table: Array, rows: Array) -> Array:
+    return jnp.asarray(table).at[rows].get(mode="clip")
 
 
 @cache
@@ -64,6 +77,16 @@ class Lattice:
         rows, columns = (jnp.asarray(np.sin(axis.frequencies / 2) ** 2) for axis in self._axes)
         return a + rows[:, None] + columns[None, :]
 
+    def laplacian(self, field: Array) -> Array:
+        """Δ f: each site less the mean of its four neighbours."""
+        wide = jnp.pad(field, 1, "constant" if self.boundary == "zero" else "edge")
+        return field - (wide[:-2, 1:-1] + wide[2:, 1:-1] + wide[1:-1, :-2] + wide[1:-1, 2:]) / 4
+
+    def modes_at(self, sites: Array) -> Array:
+        """The eigenfunctions (12) at a list of sites: (row frequency, column frequency, site)."""
+        rows, columns = (jnp.asarray(axis.basis.T) for axis in self._axes)
+        return rows[:, None, sites[:, 0]] * columns[None, :, sites[:, 1]]
+
     def constant_mode(self) -> Array:
         """True at the frequency of a constant field, which only a free lattice has."""
         rows, columns = (jnp.asarray(axis.frequencies == 0) for axis in self._axes)
@@ -103,17 +126,49 @@ class Lattice:
 
         By the method of images each is four look-ups, whatever the size of the lattice.
         """
+        flat = tables.reshape(-1, tables.shape[-1])
+        terms = [
+            rows.sign * columns.sign * _take(flat, rows.lag * tables.shape[1] + columns.lag)
+            for rows, columns in self._images(first, second, 1)
+        ]
+        return jnp.moveaxis(sum(terms[1:], terms[0]), -1, 0)
+
+    def edge_tables(self, spectra: Array) -> Array:
+        """Tables for `edge_entries`: second differences along x, along both axes, and along y."""
+        wide = jnp.pad(self.kernel_tables(spectra), ((1, 1), (1, 1), (0, 0)), "reflect")
+        differences = [
+            jnp.diff(wide[1:-1], 2, axis=1),
+            jnp.diff(jnp.diff(wide[1:, 1:], axis=0), axis=1),
+            jnp.diff(wide[:, 1:-1], 2, axis=0),
+        ]
+        return -jnp.stack(differences)
+
+    def edge_entries(self, tables: Array, edges: Array | np.ndarray) -> Array:
+        """Dᵀ M D for each operator M: four look-ups an entry, where `entries` would take 16."""
+        middles, down = edges.sum(axis=1), edges[:, 1, 0] - edges[:, 0, 0]
+        kind = down[:, None] + down[None, :]
+        _, height, width, count = tables.shape
+        flat, terms = tables.reshape(-1, count), []
+        for rows, columns in self._images(middles, middles, 2):
+            # A mirror turns round the edges that point at it. The mixed table is odd in both lags.
+            sign = jnp.where(down == 1, rows.turn, columns.turn)[None, :] * rows.sign * columns.sign
+            sign *= jnp.where(kind == 1, rows.side * columns.side, 1)
+            index = (kind * height + rows.lag // 2) * width + columns.lag // 2
+            terms.append(sign[..., None] * _take(flat, index))
+        return jnp.moveaxis(sum(terms[1:], terms[0]), -1, 0)
+
+    def _images(self, first: Any, second: Any, unit: int) -> Iterator[tuple[_Image, ...]]:
+        """The four images of `second` as seen from `first`, in steps of 1 / `unit` of a pixel."""
         images = []
         for index, axis in enumerate(self._axes):
             here, there = first[:, None, index], second[None, :, index]
-            mirrored = here + there + axis.mirror_shift
-            period = 2 * (len(axis.lag_basis) - 1)
-            folded = jnp.minimum(mirrored, period - mirrored)
-            images.append([(jnp.abs(here - there), 1), (folded, axis.mirror_sign)])
-        flat = tables.reshape(-1, tables.shape[-1])
-        terms = [
-            row_sign * column_sign * flat.at[row * tables.shape[1] + column].get(mode="clip")
-            for row, row_sign in images[0]
-            for column, column_sign in images[1]
-        ]
-        return jnp.moveaxis(sum(terms[1:], terms[0]), -1, 0)
+            mirrored = here + there + unit * axis.mirror_shift
+            period = 2 * unit * (len(axis.lag_basis) - 1)
+            direct, folded = here - there, jnp.where(2 * mirrored > period, -period, 0) + mirrored
+            images.append(
+                [
+                    _Image(jnp.abs(direct), jnp.sign(direct), 1, 1),
+                    _Image(jnp.abs(folded), jnp.sign(folded), axis.mirror_sign, -1),
+                ]
+            )
+        return product(*images)

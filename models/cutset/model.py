@@ -1,6 +1,6 @@
 """The cutset field as a NumPyro model, and its priors."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpyro
@@ -11,7 +11,8 @@ from scipy import ndimage
 
 from grenander.models.cutset.cuts import Cutset
 from grenander.models.cutset.density import CutsetField, FieldParameters
-from grenander.models.cutset.operator import operator_log_det
+from grenander.models.cutset.perturbation import DETERMINANTS
+from grenander.models.errors import require_choice
 
 
 class FieldPriors(NamedTuple):
@@ -30,6 +31,19 @@ def roughness(field: np.ndarray) -> float:
     return float(np.sqrt(np.mean((ndimage.laplace(np.asarray(field, float)) / 4) ** 2)))
 
 
+def blur_prior() -> dist.Distribution:
+    """Uniform in exp(−1 / (2 blur²)), the filter's weight on a neighbour relative to its centre."""
+    return dist.TransformedDistribution(dist.InverseGamma(1.0, 0.5), PowerTransform(0.5))
+
+
+def sample_parameters(priors: Any) -> list[Any]:
+    """A site for each field of a named tuple that holds a distribution."""
+    return [
+        numpyro.sample(name, prior) if isinstance(prior, dist.Distribution) else prior
+        for name, prior in priors._asdict().items()
+    ]
+
+
 def priors_from_data(field: np.ndarray, *, smeared: bool = False) -> FieldPriors:
     """Wide priors that follow the field's units and size, and know nothing of any curve."""
     scale = roughness(field)
@@ -38,22 +52,21 @@ def priors_from_data(field: np.ndarray, *, smeared: bool = False) -> FieldPriors
         # Centred on a range of a quarter of the field's side.
         a=dist.LogNormal(np.log(4 / field.size), 2.5),
         noise=dist.HalfNormal(scale),
-        # Uniform in exp(−1 / (2 blur²)), the filter's weight on a neighbour relative to its centre.
-        blur=dist.TransformedDistribution(dist.InverseGamma(1.0, 0.5), PowerTransform(0.5)),
+        blur=blur_prior(),
         offset_sd=float(np.sqrt(np.mean(np.square(field)))),
         smear=dist.LogNormal(np.log(scale), 2.0) if smeared else None,
     )
 
 
-def cutset_model(cutset: Cutset, priors: FieldPriors, field: Array | None = None) -> Array:
+def cutset_model(
+    cutset: Cutset, priors: FieldPriors, field: Array | None = None, determinant: str = "exact"
+) -> Array:
     """A field that is smooth except across `cutset`, seen through blur and noise.
 
     Sites: the parameters that have a prior, the factor `log_det`, and `field`.
+    `determinant` may also be one of the paper's: "spectrum", "first_order" or "curve_integral".
     """
-    values = [
-        numpyro.sample(name, prior) if isinstance(prior, dist.Distribution) else prior
-        for name, prior in priors._asdict().items()
-    ]
-    parameters = FieldParameters(*values)
-    numpyro.factor("log_det", operator_log_det(cutset, parameters.a))
+    require_choice("determinant", determinant, DETERMINANTS)
+    parameters = FieldParameters(*sample_parameters(priors))
+    numpyro.factor("log_det", DETERMINANTS[determinant](cutset, parameters.a))
     return numpyro.sample("field", CutsetField(cutset, parameters), obs=field)

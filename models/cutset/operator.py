@@ -7,6 +7,9 @@ from jax.scipy.linalg import lu_factor, lu_solve
 from jax.typing import ArrayLike
 
 from grenander.models.cutset.cuts import Cutset
+from grenander.models.cutset.lattice import Lattice
+
+_RELAXED_BY = 40  # factors of e in the error, which leaves only rounding
 
 
 @jax.custom_jvp
@@ -28,19 +31,32 @@ def _log_det_and_form_jvp(primals: tuple, tangents: tuple) -> tuple:
     return values, (jnp.sum(inverse * matrix_dot), form_dot)
 
 
-def _capacitance(cutset: Cutset, a: ArrayLike) -> Array:
-    """I − ¼ Dᵀ L₀⁻¹ D."""
-    lattice = cutset.lattice
+def green_table(lattice: Lattice, a: ArrayLike) -> Array:
+    """The `edge_tables` of L₀⁻¹, which serve every curve."""
     # D cancels the constant mode; dropping it first avoids a rounding error of order 1/a.
     spectrum = jnp.where(lattice.constant_mode(), 0, 1 / lattice.eigenvalues(a))
-    (green,) = lattice.entries(lattice.kernel_tables(spectrum[None]), cutset.ends, cutset.ends)
-    return jnp.eye(cutset.capacity) - cutset.gram(green) / 4
+    return lattice.edge_tables(spectrum[None])
+
+
+def capacitance(cutset: Cutset, green: Array) -> Array:
+    """I − ¼ Dᵀ L₀⁻¹ D, from the `green_table`."""
+    return jnp.eye(cutset.capacity) - cutset.gram(green)[0] / 4
+
+
+def cut_log_det(cutset: Cutset, green: Array) -> Array:
+    """log det L(c) − log det L₀, by the matrix determinant lemma."""
+    return log_det_and_form(capacitance(cutset, green), jnp.zeros(cutset.capacity))[0]
 
 
 def operator_log_det(cutset: Cutset, a: ArrayLike) -> Array:
-    """log det L(c), exactly, by the matrix determinant lemma."""
-    cut_part, _ = log_det_and_form(_capacitance(cutset, a), jnp.zeros(cutset.capacity))
-    return jnp.log(cutset.lattice.eigenvalues(a)).sum() + cut_part
+    """log det L(c), exactly."""
+    lattice = cutset.lattice
+    return jnp.log(lattice.eigenvalues(a)).sum() + cut_log_det(cutset, green_table(lattice, a))
+
+
+def cut_operator(cutset: Cutset, field: Array) -> Array:
+    """N(c) f = ¼ D Dᵀ f, equation (10)."""
+    return cutset.dipoles(cutset.across(cutset.at_ends(field)) / 4)
 
 
 def solve(cutset: Cutset, a: ArrayLike, forcing: Array) -> Array:
@@ -51,5 +67,26 @@ def solve(cutset: Cutset, a: ArrayLike, forcing: Array) -> Array:
         return lattice.from_spectrum(lattice.to_spectrum(values) / lattice.eigenvalues(a))
 
     jumps = cutset.across(cutset.at_ends(solve_uncut(forcing)))
-    strengths = jnp.linalg.solve(_capacitance(cutset, a), jumps / 4)
-    return solve_uncut(forcing + cutset.spread(jnp.concatenate([strengths, -strengths])))
+    sizes = jnp.linalg.solve(capacitance(cutset, green_table(lattice, a)), jumps / 4)
+    return solve_uncut(forcing + cutset.dipoles(sizes))
+
+
+def relax(cutset: Cutset, a: ArrayLike, forcing: Array) -> Array:
+    """The same field by the paper's method: sweeps of over-relaxation, in chessboard order."""
+    lattice = cutset.lattice
+    black = jnp.indices(lattice.shape).sum(axis=0) % 2 == 0
+
+    def apply(field: Array) -> Array:
+        return lattice.laplacian(field) + a * field - cut_operator(cutset, field)
+
+    diagonal = jnp.where(black, apply(1.0 * black), apply(1.0 * ~black))  # neighbours differ
+    # Young's factor, for a Jacobi sweep that contracts by 1 / (1 + a).
+    factor = 2 / (1 + jnp.sqrt(1 - 1 / jnp.square(1 + a)))
+
+    def sweep(_: int, field: Array) -> Array:
+        for colour in (black, ~black):
+            field += colour * factor * (forcing - apply(field)) / diagonal
+        return field
+
+    sweeps = jnp.ceil(_RELAXED_BY / (2 - factor)).astype(int)
+    return jax.lax.fori_loop(0, sweeps, sweep, jnp.zeros_like(forcing))

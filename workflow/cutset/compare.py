@@ -6,150 +6,146 @@ from pathlib import Path
 import jax
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
+from scipy import special
 
-from grenander.inference.cutset import resolution
-from grenander.inference.cutset.hypothesis import Hypothesis
+from grenander.inference import prediction
+from grenander.inference.cutset import loo, selection
+from grenander.inference.cutset.family import FamilySampler, fixed_sample
+from grenander.inference.importance import Evidence
 from grenander.inference.parallel import map_in_threads
-from grenander.models.cutset import Lattice, cut_edges, make_cutset, priors_from_data
-from grenander.models.cutset.cuts import as_polyline
+from grenander.models.cutset.cuts import union
 from grenander.models.errors import InputError, require_count, require_seed
-from grenander.workflow.cutset.curves import read_curves
-from grenander.workflow.cutset.field import MIN_SIDE, FieldLike, block_means, read_field, to_indices
-from grenander.workflow.cutset.result import NO_CUT, Comparison
-from grenander.workflow.cutset.tree import comparison_groups, fit_component
+from grenander.workflow.cutset import observed as observing
+from grenander.workflow.cutset import tree
+from grenander.workflow.cutset.comparison import NO_CUT, Comparison
+from grenander.workflow.cutset.curves import CurvesLike, as_curves, require_reach
+from grenander.workflow.cutset.families import Family
+from grenander.workflow.cutset.field import FieldLike, read_field
 from grenander.workflow.files import PathLike
 
-CurvesLike = PathLike | ArrayLike | Sequence[ArrayLike]
-Curves = dict[str, list[np.ndarray]]
+Hypotheses = Mapping[str, CurvesLike | Family] | Sequence[PathLike | Family] | PathLike | Family
+Groups = dict[str, xr.Dataset]
 
 
-def _as_curves(source: CurvesLike) -> list[np.ndarray]:
-    if isinstance(source, PathLike):
-        return read_curves(source)
-    several = isinstance(source, list | tuple) and (not source or np.ndim(source[0]) == 2)
-    return [as_polyline(curve) for curve in (source if several else [source])]  # type: ignore[union-attr,arg-type]
-
-
-def _named_curves(hypotheses: Mapping[str, CurvesLike] | Sequence[PathLike] | PathLike) -> Curves:
+def _named(hypotheses: Hypotheses) -> dict[str, list[np.ndarray] | Family]:
     if isinstance(hypotheses, Mapping):
         pairs = [(str(name), source) for name, source in hypotheses.items()]
     else:
-        paths = [hypotheses] if isinstance(hypotheses, PathLike) else hypotheses
-        if not all(isinstance(path, PathLike) for path in paths):
+        listed = [hypotheses] if isinstance(hypotheses, PathLike | Family) else hypotheses
+        if not all(isinstance(one, PathLike | Family) for one in listed):
             raise InputError("Give hypotheses as files, or as a mapping from names to curves.")
-        pairs = [(Path(path).stem, path) for path in paths]
+        pairs = [(one.name if isinstance(one, Family) else Path(one).stem, one) for one in listed]
     if not pairs:
-        raise InputError("Give at least one hypothesis to set against no cut.")
-    curves: Curves = {NO_CUT: []}
+        raise InputError("Give at least one hypothesis or family to set against no cut.")
+    named: dict[str, list[np.ndarray] | Family] = {NO_CUT: []}
     for name, source in pairs:
-        if name in curves:
+        if name in named:
             raise InputError(f"Two hypotheses are called {name!r}. Rename one.")
-        curves[name] = _as_curves(source)
-    return curves
+        named[name] = source if isinstance(source, Family) else as_curves(source)
+    return named
 
 
-def _require_cuts(field: xr.DataArray, curves: Curves) -> None:
-    extent = ", ".join(
-        f"{axis} from {field[axis].min():g} to {field[axis].max():g}" for axis in "xy"
-    )
-    for name, polylines in curves.items():
-        missed = [
-            not len(cut_edges(field.shape[1:], [to_indices(field, one)])) for one in polylines
-        ]
-        if name != NO_CUT and all(missed):
-            raise InputError(
-                f"The curve {name!r} misses the field ({extent}), or parts no two of its pixels."
-            )
-
-
-def _hypotheses(
-    field: xr.DataArray, curves: Curves, boundary: str, *, smeared: bool
-) -> list[list[Hypothesis]]:
-    """[hypothesis][component]. A free field's level is unknown, so its mean is taken off."""
-    lattice = Lattice(field.shape[1:], boundary)
-    on_lattice = [[to_indices(field, one) for one in polylines] for polylines in curves.values()]
-    counts = [len(cut_edges(lattice.shape, polylines)) for polylines in on_lattice]
-    # Cutsets of about one size share a capacity, and so their compiled code.
-    capacities = [
-        max(other for other in counts if other <= max(1.5 * count, 64 * (count > 0)))
-        for count in counts
-    ]
-    components = [values - values.mean() * (boundary == "free") for values in field.values]
-    priors = [priors_from_data(values, smeared=smeared) for values in components]
-    return [
-        [
-            Hypothesis(make_cutset(lattice, polylines, capacity), *pair)
-            for pair in zip(priors, components, strict=True)
-        ]
-        for polylines, capacity in zip(on_lattice, capacities, strict=True)
-    ]
-
-
-def _sharp_model_fits(
-    field: xr.DataArray, curves: Curves, boundary: str, *, progress: bool
-) -> bool:
-    by_component = zip(*_hypotheses(field, curves, boundary, smeared=False), strict=True)
-    return all(
-        map_in_threads(
-            lambda each: resolution.sharp_model_fits(each[0], each[1:]),
-            by_component,
-            "Checking the jump",
-            progress=progress,
-        )
-    )
+def _ranked(weighed: dict[str, tuple[Evidence, Groups]]) -> Groups:
+    """The best hypothesis also stands at the root."""
+    names = sorted(weighed, key=lambda name: -weighed[name][0].log_evidence)
+    groups = {
+        f"hypotheses/{rank}/{group}": data
+        for rank, name in enumerate(names)
+        for group, data in weighed[name][1].items()
+    }
+    groups |= {
+        one: weighed[names[0]][1][one] for one in ("posterior", "sample_stats", "log_likelihood")
+    }
+    elpds = {name: loo.expected_log_density(weighed[name][1]["log_likelihood"]) for name in names}
+    values, errors, pareto_ks = np.transpose([weighed[name][0] for name in names])
+    by_loo = prediction.compare(elpds).loc[names]
+    columns = {
+        "log_evidence": values,
+        "log_evidence_se": errors,
+        "probability": special.softmax(values),
+        "pareto_k": pareto_ks,
+        "elpd_loo": by_loo["elpd"].to_numpy(),
+        "elpd_loo_se": by_loo["se"].to_numpy(),
+        "elpd_diff": by_loo["elpd_diff"].to_numpy(),
+        "elpd_diff_se": by_loo["dse"].to_numpy(),
+        "loo_unreliable_pixels": [int((one.pareto_k > one.good_k).sum()) for one in elpds.values()],
+    }
+    table = xr.Dataset({key: ("name", column) for key, column in columns.items()}, {"name": names})
+    return groups | {"comparison": table}
 
 
 def compare_cutsets(
     field: FieldLike,
-    hypotheses: Mapping[str, CurvesLike] | Sequence[PathLike] | PathLike,
+    hypotheses: Hypotheses = (),
     *,
     variables: Sequence[str] | str = (),
-    boundary: str = "free",
+    errors: Sequence[str] | str = (),
+    geographic: bool = False,
+    boundary: str = "auto",
     block: int | None = None,
     draws: int = 200,
     seed: int | None = None,
     progress: bool = False,
 ) -> Comparison:
-    """Rank given curves, and no cut, as explanations of a field.
+    """Rank given curves, families of curves, and no cut, as explanations of a field.
 
     Args:
-        field: a netCDF or NumPy file, an xarray object, or a bare (row, column) array.
-        hypotheses: CSV files, or names mapped to a file, an (n, 2) array of x, y, or a list of
-            such arrays. Curves are in the field's coordinates.
-        variables: which of the file's variables to use. Several share the curves.
+        field, variables, errors, geographic: see `read_field`.
+        hypotheses: files and `Family` objects; or names mapped to one of those, an (n, 2) array of
+            x, y, or a list of such arrays. Curves are in the field's coordinates.
         boundary: "free" for measured fields; "zero" for one that vanishes beyond its border.
-        block: average this many pixels a side, and allow extra noise beside the curves. By
-            default both happen only where the sharp model does not fit, at the jump's own width.
-        draws: for each of four chains, which run on if they disagree.
+        block: gather this many pixels a side, and allow extra noise beside the curves. By default
+            both happen only where the sharp model does not fit, to suit the jump's own width.
+        draws: for each of four chains, which run on if they disagree. Families get twice as many.
         seed: by default a fresh one, which the result records.
     """
     require_count("draws", draws, 25)
     seed = require_seed(seed)
-    measured, curves = read_field(field, variables), _named_curves(hypotheses)
-    _require_cuts(measured, curves)
+    measured, named = (
+        read_field(field, variables, errors, geographic=geographic),
+        _named(hypotheses),
+    )
+    given = {name: curves for name, curves in named.items() if not isinstance(curves, Family)}
+    for name, curves in given.items():
+        if name != NO_CUT:
+            require_reach(measured, curves, f"The curve {name!r}")
+    rng = np.random.default_rng(seed)
     with jax.enable_x64(True):
-        if block is None:
-            smeared = not _sharp_model_fits(measured, curves, boundary, progress=progress)
-            block = resolution.block_size(list(measured.values)) if smeared else 1
+        if counts := [one.count for one in named.values() if isinstance(one, Family)]:
+            observed, found = observing.searched(rng, measured, boundary, block)
+            selection.extend(rng, observed.components, found, max(counts))
+        elif (
+            complete := observing.complete_under(measured, boundary, block, list(given.values()))
+        ) is None:
+            observed = observing.surveyed(measured, boundary, block)
+            # A site is an outlier only if no hypothesis explains it.
+            observed = observed.relabelled(union([observed.edges(one) for one in given.values()]))
         else:
-            require_count("block", block, 1, min(measured.shape[1:]) // MIN_SIDE)
-            smeared = True
-        observed = block_means(measured, block)
-        jobs = [
-            one for each in _hypotheses(observed, curves, boundary, smeared=smeared) for one in each
-        ]
-        fits = map_in_threads(
-            lambda job: fit_component(*job, draws, observed.size),
-            zip(np.random.default_rng(seed).spawn(len(jobs)), jobs, strict=True),
-            "Weighing hypotheses",
-            progress=progress,
-        )
-    settings = {
-        "boundary": boundary,
-        "block": block,
-        "smeared": smeared,
-        "draws": draws,
-        "seed": seed,
-    }
-    return Comparison.from_groups(comparison_groups(measured, observed, curves, fits), settings)
+            observed = complete
+        sizes = [len(observed.edges(one)) for one in given.values()]
+
+        def weigh(
+            job: tuple[np.random.Generator, list[np.ndarray] | Family],
+        ) -> tuple[Evidence, Groups]:
+            (own_rng, source), capacity = job, 0
+            if isinstance(source, Family):
+                sketch = found[source.count]
+                sampler = FamilySampler(
+                    own_rng, observed.components, source.prior(observed, sketch), sketch
+                )
+                sample = sampler.converged_sample(2 * draws)
+                source = tree.typical_curves(observed, sample)
+            else:
+                edges = observed.edges(source)
+                # Cutsets of about one size share a capacity, and so their compiled code.
+                capacity = max(
+                    one for one in sizes if one <= max(1.5 * len(edges), 64 * (len(edges) > 0))
+                )
+                sample = fixed_sample(own_rng, observed.components, edges, draws, capacity=capacity)
+            groups = tree.posterior_groups(observed, sample, source)
+            return sample.evidence, groups | tree.loo_groups(observed, sample, capacity)
+
+        jobs = zip(rng.spawn(len(named)), named.values(), strict=True)
+        weighed = map_in_threads(weigh, jobs, "Weighing hypotheses", progress=progress)
+    groups = observed.groups() | _ranked(dict(zip(named, weighed, strict=True)))
+    return Comparison.from_groups(groups, observed.settings() | {"draws": draws, "seed": seed})

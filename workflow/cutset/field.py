@@ -1,134 +1,188 @@
-"""A measured field as a labelled array, and the way from its coordinates to lattice indices."""
+"""A measured field as a labelled array: (component, y, x) for a grid, (component, point) otherwise."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from grenander.models.errors import InputError
-from grenander.workflow.files import PathLike, existing_file, finite_numbers, read_array
+from grenander.workflow.cutset.geotiff import read_geotiff
+from grenander.workflow.cutset.points import (
+    X_NAMES,
+    Y_NAMES,
+    chosen_variables,
+    is_longitude,
+    read_points,
+)
+from grenander.workflow.files import (
+    PathLike,
+    array_names,
+    existing_file,
+    finite_numbers,
+    read_array,
+)
 
 MIN_SIDE, MAX_SIDE = 8, 2048
-_X_NAMES = ("x", "lon", "longitude", "easting")
-_Y_NAMES = ("y", "lat", "latitude", "northing")
+_NETCDF_STARTS = (b"CDF", b"\x89HD")
 
-FieldLike = PathLike | xr.Dataset | xr.DataArray | ArrayLike
-
-
-def _pick(dataset: xr.Dataset, variables: Sequence[str], source: str) -> list[xr.DataArray]:
-    grids = {str(name): array.squeeze(drop=True) for name, array in dataset.data_vars.items()}
-    choices = [name for name, array in grids.items() if array.ndim == 2]
-    if not variables and len(choices) != 1:
-        listed = (
-            f"the fields {', '.join(choices)}; choose with --variable"
-            if choices
-            else "no field with two axes"
-        )
-        raise InputError(f"{source} holds {listed}.")
-    for name in variables:
-        if name not in grids:
-            raise InputError(
-                f"{source} has no variable {name!r}; its fields are {', '.join(choices)}."
-            )
-    return [grids[name] for name in variables or choices]
+FieldLike = PathLike | xr.Dataset | xr.DataArray | pd.DataFrame | ArrayLike
 
 
-def _axis(array: xr.DataArray, dimension: str) -> xr.Variable:
-    name = f"The coordinate {dimension}"
-    values = finite_numbers(array[dimension].values, name).astype(float)
+def _axis(array: xr.DataArray, dimension: str, name: str) -> tuple:
+    subject = f"The coordinate {dimension}"
+    values = finite_numbers(array[dimension].values, subject).astype(float)
     even = np.linspace(values[0], values[-1], len(values))
     if values[0] == values[-1] or np.abs(values - even).max() > 0.1 * abs(even[1] - even[0]):
-        raise InputError(f"{name} is not evenly spaced. Resample the field on a regular grid.")
-    return xr.Variable("x", values, {"units": str(array[dimension].attrs.get("units", ""))})
+        raise InputError(f"{subject} is not evenly spaced. Give the values as a table of points.")
+    return name, values, {"units": str(array[dimension].attrs.get("units", ""))}
 
 
-def _stack(arrays: list[xr.DataArray]) -> xr.DataArray:
+def _stack(arrays: list[xr.DataArray], errors: Sequence[xr.DataArray] = ()) -> xr.DataArray:
     first = arrays[0]
-    for array in arrays:
+    for array in (*arrays, *errors):
         if array.ndim != 2 or not MIN_SIDE <= min(array.shape) <= max(array.shape) <= MAX_SIDE:
             raise InputError(
                 f"A field has two axes of {MIN_SIDE} to {MAX_SIDE} pixels, not shape {array.shape}."
             )
         if dict(array.sizes) != dict(first.sizes):
             raise InputError(f"{first.name} and {array.name} are not on the same grid.")
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"The field {array.name} must hold real numbers, not {array.dtype}.")
     rows, columns = map(str, first.dims)
-    if rows.lower() in _X_NAMES or columns.lower() in _Y_NAMES:
+    if rows.lower() in X_NAMES or columns.lower() in Y_NAMES:
         rows, columns = columns, rows
-    values = [
-        finite_numbers(array.transpose(rows, columns), f"The field {array.name}")
-        for array in arrays
-    ]
-    for array, grid in zip(arrays, values, strict=True):
-        if grid.min() == grid.max():
-            raise InputError(f"The field {array.name} is constant.")
-    y, x = _axis(first, rows), _axis(first, columns)
-    return xr.DataArray(
-        np.stack(values).astype(float),
-        dims=("component", "y", "x"),
-        coords={
-            "component": [str(array.name) for array in arrays],
-            "y": ("y", y.values, y.attrs),
-            "x": x,
-        },
-        attrs={"units": str(first.attrs.get("units", ""))},
-    )
+    values = np.array([one.transpose(rows, columns) for one in (*arrays, *errors)], float)
+    coords = {
+        "component": [str(array.name) for array in arrays],
+        "y": _axis(first, rows, "y"),
+        "x": _axis(first, columns, "x"),
+    }
+    dims, (values, spreads) = ("component", "y", "x"), np.split(values, [len(arrays)])
+    if errors:
+        if not (np.isfinite(spreads) & (spreads >= 0))[~np.isnan(values)].all():
+            raise InputError("A value's error is missing or negative.")
+        coords["error"] = dims, spreads
+    along_x = first[columns].attrs
+    names = columns, along_x.get("long_name"), along_x.get("standard_name")
+    geographic = any(map(is_longitude, names)) or str(along_x.get("units")).startswith("degree")
+    attrs = {"units": str(first.attrs.get("units", "")), "geographic": int(geographic)}
+    if first.dims != ("dim_0", "dim_1"):
+        attrs |= {"axes": f"{rows}\n{columns}", "transposed": int(rows != first.dims[0])}
+    return xr.DataArray(values, coords, dims, attrs=attrs)
 
 
-def read_field(source: FieldLike, variables: Sequence[str] | str = ()) -> xr.DataArray:
-    """A (component, y, x) array, from a netCDF or NumPy file, an xarray object or a bare array."""
-    variables = [variables] if isinstance(variables, str) else list(dict.fromkeys(variables))
-    if isinstance(source, xr.Dataset):
-        return _stack(_pick(source, variables, "The dataset"))
-    if isinstance(source, xr.DataArray):
-        if "component" in source.dims:
-            parts = [
-                source.sel(component=name, drop=True).rename(name)
-                for name in source["component"].values
-            ]
-            return _stack(
-                _pick(xr.merge(parts), variables or [str(part.name) for part in parts], "The array")
+def _from_dataset(
+    dataset: xr.Dataset, variables: Sequence[str], errors: Sequence[str], source: object
+) -> xr.DataArray:
+    grids = {str(name): array.squeeze(drop=True) for name, array in dataset.data_vars.items()}
+    choices = [name for name, array in grids.items() if array.ndim == 2 or name in variables]
+    names = chosen_variables([one for one in choices if one not in errors], variables, source)
+    if errors and len(errors) != len(names):
+        raise InputError(f"Give one --error for each of {', '.join(names)}, in that order.")
+    spreads = [grids[chosen_variables(choices, [one], source)[0]] for one in errors]
+    return _stack([grids[name] for name in names], spreads)
+
+
+def _from_file(path: Path, variables: Sequence[str], errors: Sequence[str]) -> xr.DataArray:
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        if len(variables) > 1 or errors:
+            raise InputError(
+                f"{path} holds one field, not {len(variables) + len(errors)} variables."
             )
-        return _stack([source.squeeze(drop=True).rename(source.name or "field")])
-    if not isinstance(source, PathLike):
-        return _stack([xr.DataArray(finite_numbers(source, "The field"), name="field")])
-    path = existing_file(Path(source))
-    if path.suffix.lower() in (".npy", ".npz"):
-        if len(variables) > 1 and path.suffix.lower() == ".npy":
-            raise InputError(f"{path} holds one field, not {len(variables)} variables.")
-        names: Sequence[str | None] = variables or [None]
-        return _stack(
-            [xr.DataArray(read_array(path, name), name=name or "field") for name in names]
+        return _stack([xr.DataArray(read_array(path), name=[*variables, "field"][0])])
+    if suffix == ".npz":
+        if len(choices := array_names(path)) == 1 and not errors:
+            return _stack([xr.DataArray(read_array(path), name=[*variables, "field"][0])])
+        names = chosen_variables([one for one in choices if one not in errors], variables, path)
+        dataset = xr.Dataset(
+            {name: xr.DataArray(read_array(path, name)) for name in (*names, *errors)}
         )
+        return _from_dataset(dataset, names, errors, path)
+    if suffix in (".tif", ".tiff"):
+        return _from_dataset(read_geotiff(path), variables, errors, path)
+    with path.open("rb") as file:
+        if file.read(3) not in _NETCDF_STARTS and suffix not in (".nc", ".grd"):
+            return read_points(path, variables, errors)
     try:
         dataset = xr.open_dataset(path, decode_times=False)
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"{path} cannot be read as netCDF; fields come as netCDF, .npy or .npz."
-        ) from error
+        raise InputError(f"{path} cannot be read as netCDF.") from error
     with dataset:
-        return _stack(_pick(dataset, variables, str(path)))
+        return _from_dataset(dataset, variables, errors, path)
 
 
-def spacing(field: xr.DataArray) -> np.ndarray:
-    """Signed steps along x and y."""
-    return np.array(
-        [np.diff(field[axis].values[[0, -1]])[0] / (field.sizes[axis] - 1) for axis in "xy"]
+def _from_array(array: xr.DataArray, variables: Sequence[str]) -> xr.DataArray:
+    if "component" not in array.dims:
+        return _stack([array.squeeze(drop=True).rename(array.name or "field")])
+    names = list(map(str, array["component"].values))
+    array = array.assign_coords(component=names).sel(
+        component=chosen_variables(names, variables or names, "The array")
+    )
+    if "geographic" in array.attrs:  # what `read_field` returned
+        return array
+    return _stack(
+        [
+            one.drop_vars("component").rename(one["component"].item())
+            for one in array.transpose("component", ...)
+        ]
     )
 
 
-def to_indices(field: xr.DataArray, curve: np.ndarray) -> np.ndarray:
-    """A curve in the field's coordinates, as columns and rows."""
-    indices = (curve - [field["x"].values[0], field["y"].values[0]]) / spacing(field)
-    # A file's rounding must not move a point off the border, or to the other side of a site.
-    return np.where(np.abs(indices - indices.round()) < 2e-3, indices.round(), indices)
+def read_field(
+    source: FieldLike,
+    variables: Sequence[str] | str = (),
+    errors: Sequence[str] | str = (),
+    *,
+    geographic: bool = False,
+) -> xr.DataArray:
+    """A (component, y, x) or (component, point) array. A missing value is NaN.
+
+    Args:
+        source: a netCDF, GMT, GeoTIFF or NumPy grid, or a table of points; an xarray object, a
+            DataFrame of points, or a bare (row, column) array.
+        variables: which to use. Several share the curves. By default the only one, or a pair such
+            as `ux` and `uy`.
+        errors: for each variable, the one that holds its standard errors.
+        geographic: x and y are longitude and latitude, though the source does not say so.
+    """
+    variables, errors = (
+        [one] if isinstance(one, str) else list(one) for one in (variables, errors)
+    )
+    if isinstance(source, xr.Dataset):
+        field = _from_dataset(source, variables, errors, "The dataset")
+    elif isinstance(source, xr.DataArray):
+        field = _from_array(source, variables)
+    elif isinstance(source, pd.DataFrame):
+        field = read_points(source, variables, errors)
+    elif isinstance(source, PathLike):
+        field = _from_file(existing_file(source), variables, errors)
+    else:
+        try:
+            array = xr.DataArray(source if np.ma.isMA(source) else np.asarray(source), name="field")
+        except ValueError as error:
+            raise InputError("The field must have one shape throughout.") from error
+        field = _stack([array])
+    for name, values in zip(field["component"].values, field.values, strict=True):
+        if np.isinf(values).any() or np.isnan(values).all():
+            raise InputError(f"The field {name} has infinite values, or only missing ones.")
+        if np.nanmin(values) == np.nanmax(values):
+            raise InputError(f"The field {name} is constant.")
+    if geographic and np.abs(field["y"]).max() > 90:
+        raise InputError("y is beyond ±90, so it is no latitude.")
+    on_earth = (geographic or field.attrs["geographic"]) and np.abs(field["y"]).max() <= 90
+    return field.assign_attrs(geographic=int(on_earth))
 
 
-def block_means(field: xr.DataArray, size: int) -> xr.DataArray:
-    """Averages over size × size pixels. Rows and columns left over come off both ends."""
-    kept = {}
-    for axis in "yx":
-        spare = field.sizes[axis] % size
-        kept[axis] = slice(spare // 2, field.sizes[axis] - (spare - spare // 2))
-    return field.isel(kept).coarsen(y=size, x=size).reduce(np.mean, keep_attrs=True)
+def is_grid(field: xr.DataArray) -> bool:
+    return "point" not in field.dims
+
+
+def in_own_axes(grid: xr.Dataset, measured: xr.DataArray) -> xr.Dataset:
+    """With the names and the order that the input's axes had."""
+    grid = grid.squeeze("component", drop=True) if grid.sizes["component"] == 1 else grid
+    grid = grid.transpose(..., "x", "y") if measured.attrs.get("transposed") else grid
+    return grid.rename(dict(zip("yx", measured.attrs.get("axes", "y\nx").split("\n"), strict=True)))

@@ -1,13 +1,26 @@
-"""The report of a comparison."""
+"""The reports of a comparison, a fit and a smoothing."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import pandas as pd
+import xarray as xr
 from matplotlib.figure import Figure
 
 from grenander.inference.diagnostics import Limits
 from grenander.workflow import report
-from grenander.workflow.cutset.plots import plot_field, plot_residuals
-from grenander.workflow.cutset.result import Comparison
+from grenander.workflow.cutset import plots
+from grenander.workflow.cutset.comparison import Comparison
+from grenander.workflow.cutset.curve_fit import CurveFit
+from grenander.workflow.cutset.smoothing import Smoothing
 from grenander.workflow.report import Section
+
+_PARAMETERS = (
+    "sigma is the field's roughness, and 1 / (2 √a) sites its range. noise is white; smear, where"
+    " present, is further noise beside the curves. blur is a width in pixels, and under 0.4 means"
+    " none. Where readings were gathered in cells, a site is a cell."
+)
 
 
 def _ranking(comparison: Comparison) -> pd.DataFrame:
@@ -26,38 +39,52 @@ def _ranking(comparison: Comparison) -> pd.DataFrame:
     )
 
 
-def _parameters(comparison: Comparison) -> pd.DataFrame:
+def _parameters(tree: xr.DataTree) -> pd.DataFrame:
     import arviz as az
 
-    table = az.summary(comparison.tree, ci_prob=0.9, ci_kind="eti", round_to="none").iloc[:, :7]
+    table = az.summary(tree, ci_prob=0.9, ci_kind="eti", round_to="none").iloc[:, :7]
     table.columns = ["Mean", "SD", "5%", "95%", "ESS (bulk)", "ESS (tail)", "R-hat"]
-    formats = ["{:.3g}"] * 4 + ["{:.0f}"] * 2 + ["{:.3f}"]
+    formats = ["{:.4g}", "{:.2g}", "{:.4g}", "{:.4g}"] + ["{:.0f}"] * 2 + ["{:.3f}"]
     columns = {
         name: table[name].map(form.format) for name, form in zip(table, formats, strict=True)
     }
     return pd.DataFrame(columns).reset_index(names="Parameter")
 
 
+def _panels(result: Any, *plots: Callable[..., Any]) -> str:
+    """A row of these plots for each component."""
+    count = result.tree["measured"].sizes["component"]
+
+    def draw(figure: Figure) -> None:
+        for component, row in enumerate(figure.subplots(count, len(plots), squeeze=False)):
+            for plot, axes in zip(plots, row, strict=True):
+                plot(result, axes, component)
+
+    return report.picture(draw, 10, (4.6 if len(plots) > 1 else 2.8) * count)
+
+
+def _fields(result: Any, left: str, subject: str) -> Section:
+    return Section(
+        "The field and its curves",
+        f"Left: the field with {left}. Right: what {subject} leaves unexplained, which should look"
+        " like noise between −3 and 3. A cross marks an outlier.",
+        picture=_panels(result, plots.plot_field, plots.plot_residuals),
+    )
+
+
+def _posterior(tree: xr.DataTree, title: str) -> Section:
+    names = list(map(str, tree["posterior"].data_vars))
+    return Section(title, _PARAMETERS, _parameters(tree), report.trace_picture(tree, names, {}))
+
+
 def render_comparison(comparison: Comparison) -> str:
-    posterior = comparison.tree["posterior"]
-    components, best = posterior.sizes["component"], comparison.table.index[0]
-
-    def fields(figure: Figure) -> None:
-        for component, (left, right) in enumerate(figure.subplots(components, 2, squeeze=False)):
-            plot_field(comparison, left, component)
-            plot_residuals(comparison, right, component)
-
+    best = f"“{comparison.table.index[0]}”"
     diagnostics = report.diagnostics_table("Hypothesis", comparison.diagnostics, Limits())
     diagnostics.insert(
-        4, "Pareto k of the evidence", comparison.table["pareto_k"].map("{:.2f}".format).to_numpy()
+        3, "Pareto k of the evidence", comparison.table["pareto_k"].map("{:.2f}".format).to_numpy()
     )
     sections = [
-        Section(
-            "The field and its curves",
-            f"Left: the field with every hypothesis. Right: what “{best}” leaves unexplained,"
-            " which should look like noise between −3 and 3.",
-            picture=report.picture(fields, 10, 4.8 * components),
-        ),
+        _fields(comparison, "every hypothesis, and a typical draw of each family", best),
         Section(
             "Ranking",
             "Evidence is the probability of the whole field under a hypothesis, with its Monte"
@@ -66,14 +93,73 @@ def render_comparison(comparison: Comparison) -> str:
             " the others; a pixel with a high Pareto k̂ is an outlier whose score is rough.",
             _ranking(comparison),
         ),
-        Section("Did the sampling work?", report.explain_limits(Limits()), diagnostics),
-        Section(
-            f"Parameters under “{best}”",
-            "sigma is the field's roughness, and 1 / (2 √a) pixels its range. noise is white;"
-            " smear, where present, is further noise beside the curves. blur is a width in"
-            " pixels, and under 0.4 means none. Where the field was averaged, a pixel is a block.",
-            _parameters(comparison),
-            report.trace_picture(comparison.tree, list(map(str, posterior.data_vars)), {}),
-        ),
+        Section("Did the sampling work?", report.explain_limits(Limits(), hmc=False), diagnostics),
+        _posterior(comparison.tree, f"Parameters under {best}"),
     ]
     return report.render("Cutset comparison", comparison, sections)
+
+
+def _arcs(fit: CurveFit) -> list[Section]:
+    def where(figure: Figure) -> None:
+        left, right = figure.subplots(1, 2, sharex=True, sharey=True)
+        plots.plot_edge_probabilities(fit, right)
+        plots.plot_arcs(fit, left)
+
+    ends = fit.ends.map("{:.6g}".format).assign(radius90=fit.ends["radius90"].map("{:.2g}".format))
+    return [
+        Section(
+            "Where the arcs run",
+            "Left: draws of the arcs, with a circle that holds each end with probability 0.9."
+            " Right: the edges between neighbouring sites that they cut.",
+            ends.reset_index(),
+            report.picture(where, 10, 4),
+        ),
+        Section(
+            "The jump along the arcs",
+            "The field on the left less the field on the right, walking from the first end, with a 90% band.",
+            picture=_panels(fit, plots.plot_jump),
+        ),
+    ]
+
+
+def render_fit(fit: CurveFit) -> str:
+    table = fit.evidence
+    evidence = pd.DataFrame(
+        {
+            "Arcs": count,
+            "Log evidence": f"{row.log_evidence:,.2f} ± {row.standard_error:.2f}",
+            "Against no cut": f"{row.log_evidence - table.log_evidence[0]:,.1f}",
+        }
+        for count, row in table.iterrows()
+    )
+    diagnostics = report.diagnostics_table("Arcs", {len(fit.curves): fit.diagnostics}, Limits())
+    sections = [
+        _fields(fit, "the most typical draw of its arcs", "the fit"),
+        *(_arcs(fit) if fit.curves else []),
+        Section(
+            "How many arcs?",
+            "Evidence is the probability of the whole field, with its Monte Carlo error. A further"
+            " arc is kept if it makes the field five times more probable. Numbers of arcs that the"
+            " search alone ruled out are not listed.",
+            evidence,
+        ),
+        Section("Did the sampling work?", report.explain_limits(Limits(), hmc=False), diagnostics),
+        _posterior(fit.tree, "Parameters"),
+    ]
+    return report.render("Cutset fit", fit, sections)
+
+
+def render_smoothing(smoothing: Smoothing) -> str:
+    parameters = pd.DataFrame(smoothing.details()["parameters"]).T.map("{:.3g}".format)
+    sections = [
+        Section(
+            "The smoothed field",
+            "Its posterior mean, without noise, and the standard deviation about that.",
+            picture=_panels(
+                smoothing, plots.plot_smoothed, partial(plots.plot_smoothed, what="sd")
+            ),
+        ),
+        _fields(smoothing, "its curves", "the model"),
+        Section("Parameters", _PARAMETERS, parameters.reset_index(names="Variable")),
+    ]
+    return report.render("Cutset smoothing", smoothing, sections)

@@ -1,134 +1,118 @@
-"""A comparison's numbers as the labelled groups of a DataTree."""
+"""Draws of a cutset field as the labelled groups of a DataTree, in the user's coordinates."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
-from scipy import special
 
-from grenander.inference import prediction
-from grenander.inference.cutset import loo
-from grenander.inference.cutset.hypothesis import Hypothesis, sample_hypothesis
-from grenander.inference.evidence import CHAINS, Sample
+from grenander.inference.cutset import loo, outline
+from grenander.inference.cutset.family import FamilySample
+from grenander.inference.diagnostics import CHAINS
+from grenander.models.cutset.cuts import edge_sites
+from grenander.workflow.cutset.observed import Observed
 
 _STORED_DENSITIES = 500_000  # a hypothesis, where that leaves `_LEAST_LOO_DRAWS` a chain
 _LEAST_LOO_DRAWS = 25
-_SAMPLE_DIMS = ("chain", "draw")
+SAMPLE_DIMS = ("chain", "draw")
+AXES = {"axis": ["x", "y"]}
 
 
-class ComponentFit(NamedTuple):
-    names: tuple[str, ...]
-    sample: Sample
-    loo_draws: np.ndarray
-    log_densities: np.ndarray  # (chain, loo draw, y, x)
-    residuals: np.ndarray
-    cut_edges: np.ndarray
+def _index(sample: FamilySample) -> dict[str, np.ndarray]:
+    return dict(zip(SAMPLE_DIMS, map(np.arange, sample.lp.shape), strict=True))
 
 
-def fit_component(
-    rng: np.random.Generator, hypothesis: Hypothesis, draws: int, pixels: int
-) -> ComponentFit:
-    sample = sample_hypothesis(rng, hypothesis, draws)
-    count = int(np.clip(_STORED_DENSITIES // (CHAINS * pixels), _LEAST_LOO_DRAWS, draws))
-    chosen = np.linspace(0, draws - 1, count).round().astype(int)
-    residuals, log_densities = loo.pointwise(
-        hypothesis, sample.positions[:, chosen].reshape(CHAINS * count, -1)
-    )
-    edges = np.asarray(hypothesis.cutset.edges)
-    return ComponentFit(
-        hypothesis.names,
-        sample,
-        chosen,
-        log_densities.reshape(CHAINS, count, *hypothesis.field.shape),
-        residuals,
-        edges[(edges[:, 0] != edges[:, 1]).any(axis=1)],
-    )
+def without_repeats(points: np.ndarray) -> np.ndarray:
+    return points[np.r_[True, np.diff(points, axis=0).any(axis=1)]]
 
 
-def _hypothesis_groups(
-    observed: xr.DataArray, curves: list[np.ndarray], fits: list[ComponentFit]
-) -> dict[str, xr.Dataset]:
-    def by_component(arrays: list[np.ndarray], *dims: str) -> tuple:
-        return (*_SAMPLE_DIMS, "component", *dims), np.stack(arrays, axis=2)
+def typical_curves(observed: Observed, sample: FamilySample) -> list[np.ndarray]:
+    """The draw whose edges agree best with the others', up to the border."""
+    shape = observed.frame.shape
+    arcs = np.concatenate(sample.points)[outline.most_typical(shape, sample.cutsets)]
+    inside = [without_repeats(one) for one in outline.within(shape, arcs)]
+    return [observed.frame.from_lattice(one) for one in inside]
 
-    first = fits[0]
-    index = {"chain": np.arange(CHAINS), "draw": np.arange(first.sample.positions.shape[1])}
-    coords = index | {"component": observed["component"]}
-    posterior = {
-        name: by_component([np.exp(fit.sample.positions[..., site]) for fit in fits])
-        for site, name in enumerate(first.names)
-    }
-    stats = {
-        name: (_SAMPLE_DIMS, combine([fit.sample.stats[name] for fit in fits], axis=0))
-        for name, combine in (("diverging", np.any), ("acceptance_rate", np.mean), ("lp", np.sum))
-    }
-    densities = {"field": by_component([fit.log_densities for fit in fits], "y", "x")}
-    points = np.concatenate([np.zeros((0, 2)), *curves])
+
+def curves_group(curves: Sequence[np.ndarray]) -> xr.Dataset:
     which = np.repeat(np.arange(len(curves)), [len(curve) for curve in curves]).astype(int)
-    return {
-        "posterior": xr.Dataset(posterior, coords),
-        "sample_stats": xr.Dataset(stats, index),
-        "log_likelihood": xr.Dataset(
-            densities, index | {"draw": first.loo_draws} | dict(observed.coords)
-        ),
-        "residuals": xr.Dataset(
-            {"field": (observed.dims, np.stack([fit.residuals for fit in fits]))}, observed.coords
-        ),
-        "curves": xr.Dataset(
-            {
-                "points": (("point", "axis"), points),
-                "curve": ("point", which),
-                "cut_edges": (("edge", "end", "index"), first.cut_edges),
-            },
-            {"axis": ["x", "y"], "index": ["row", "column"]},
-        ),
-    }
+    points = np.concatenate([np.zeros((0, 2)), *curves])
+    return xr.Dataset({"points": (("point", "axis"), points), "curve": ("point", which)}, AXES)
 
 
-def comparison_groups(
-    measured: xr.DataArray,
-    observed: xr.DataArray,
-    curves: dict[str, list[np.ndarray]],
-    fits: list[ComponentFit],
+def curves_in(group: xr.Dataset | xr.DataTree) -> list[np.ndarray]:
+    which = group["curve"].values
+    return [group["points"].values[which == index] for index in np.unique(which)]
+
+
+def posterior_groups(
+    observed: Observed, sample: FamilySample, curves: Sequence[np.ndarray]
 ) -> dict[str, xr.Dataset]:
-    """`fits` go by hypothesis, then component. The best hypothesis also stands at the root."""
-    count = observed.sizes["component"]
-    each = {name: fits[index * count : (index + 1) * count] for index, name in enumerate(curves)}
-    evidence = {
-        name: np.array([fit.sample.evidence for fit in parts]) for name, parts in each.items()
-    }
-    ranked = sorted(curves, key=lambda name: -evidence[name][:, 0].sum())
-
-    groups = {
-        "observed_data": observed.to_dataset(name="field"),
-        "measured": measured.to_dataset(name="field"),
-    }
-    elpds = {}
-    for rank, name in enumerate(ranked):
-        own = _hypothesis_groups(observed, curves[name], each[name])
-        elpds[name] = loo.expected_log_density(own["log_likelihood"])
-        groups |= {f"hypotheses/{rank}/{group}": data for group, data in own.items()}
-        if rank == 0:
-            groups |= {
-                group: own[group] for group in ("posterior", "sample_stats", "log_likelihood")
-            }
-
-    values, errors, pareto_ks = np.stack([evidence[name] for name in ranked]).T  # (component, rank)
-    by_loo = prediction.compare(elpds).loc[ranked]
-    columns = {
-        "log_evidence": values.sum(axis=0),
-        "log_evidence_se": np.linalg.norm(errors, axis=0),
-        "probability": special.softmax(values.sum(axis=0)),
-        "pareto_k": pareto_ks.max(axis=0),
-        "elpd_loo": by_loo["elpd"].to_numpy(),
-        "elpd_loo_se": by_loo["se"].to_numpy(),
-        "elpd_diff": by_loo["elpd_diff"].to_numpy(),
-        "elpd_diff_se": by_loo["dse"].to_numpy(),
-        "loo_unreliable_pixels": [
-            int((elpds[name].pareto_k > elpds[name].good_k).sum()) for name in ranked
-        ],
-    }
-    groups["comparison"] = xr.Dataset(
-        {key: ("name", column) for key, column in columns.items()}, {"name": ranked}
+    """`curves` are the given ones, or the typical draw."""
+    frame, index, names = observed.frame, _index(sample), observed.components[0].names
+    values = np.exp(np.stack(sample.parameters, axis=2))
+    posterior = xr.Dataset(
+        {name: ((*SAMPLE_DIMS, "component"), values[..., site]) for site, name in enumerate(names)},
+        index | {"component": observed.measured["component"].values},
     )
-    return groups
+    cut = edge_sites(frame.shape, observed.edges([one for one in curves if len(one) > 1]))
+    groups = {
+        "sample_stats": xr.Dataset({"lp": (SAMPLE_DIMS, sample.lp)}, index),
+        "curves": curves_group(curves)
+        .assign(cut_edges=(("edge", "end", "index"), cut))
+        .assign_coords(index=["row", "column"]),
+    }
+    if count := sample.points.shape[2]:
+        points, dims = frame.from_lattice(sample.points), (*SAMPLE_DIMS, "arc")
+        coords = index | AXES | {"arc": np.arange(count)}
+        groups["arcs"] = xr.Dataset({"points": ((*dims, "vertex", "axis"), points)}, coords)
+        posterior = posterior.assign(
+            ends=((*dims, "end", "axis"), points[..., [0, -1], :]),
+            length=(dims, outline.lengths(points)),
+        ).assign_coords(coords | {"end": ["first", "last"]})
+        chances = outline.edge_probabilities(frame.shape, sample.cutsets).reshape(*frame.shape, 2)
+        groups["edges"] = xr.Dataset(
+            {"probability": (("y", "x", "towards"), chances)},
+            frame.coords(observed.measured) | {"towards": ["next x", "next y"]},
+        )
+    return groups | {"posterior": posterior}
+
+
+def loo_groups(
+    observed: Observed, sample: FamilySample, capacity: int = 0
+) -> dict[str, xr.Dataset]:
+    """With gaps, the densities go by `site`: those with data, in the order of `observed_data`."""
+    draws, seen = sample.lp.shape[1], np.stack([one.seen for one in observed.components])
+    count = int(np.clip(_STORED_DENSITIES // (CHAINS * seen.size), _LEAST_LOO_DRAWS, draws))
+    chosen = np.linspace(0, draws - 1, count).round().astype(int)
+    cutsets = [sample.cutsets[chain * draws + draw] for chain in range(CHAINS) for draw in chosen]
+    residuals, densities = zip(
+        *(
+            loo.pointwise(one, cutsets, np.concatenate(positions[:, chosen]), capacity)
+            for one, positions in zip(observed.components, sample.parameters, strict=True)
+        ),
+        strict=True,
+    )
+    stacked, grid = (
+        np.stack(densities, axis=1).reshape(CHAINS, count, *seen.shape),
+        observed.labelled(residuals),
+    )
+    index = _index(sample) | {"draw": chosen}
+    if seen.all():
+        likelihood = xr.Dataset(
+            {"field": ((*SAMPLE_DIMS, *grid.dims), stacked)}, index | dict(grid.coords)
+        )
+    else:
+        likelihood = xr.Dataset({"field": ((*SAMPLE_DIMS, "site"), stacked[:, :, seen])}, index)
+    return {"log_likelihood": likelihood, "residuals": grid.to_dataset(name="field")}
+
+
+def residual_group(
+    observed: Observed, edges: np.ndarray, parameters: Sequence[np.ndarray]
+) -> xr.Dataset:
+    """At one value of the parameters."""
+    residuals = [
+        loo.standardised(cut, position, rough=cut.diagonal_cost() > 1e10)
+        for one, position in zip(observed.components, parameters, strict=True)
+        for cut in [one.cut_by(edges)]
+    ]
+    return observed.labelled(residuals).to_dataset(name="field")

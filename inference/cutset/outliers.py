@@ -1,0 +1,84 @@
+"""Which sites hold outliers: a two-part mixture for the noise, at its most probable labels.
+
+An outlier keeps its place in the data, with a variance so wide that it moves nothing. The labels
+are settled once, so that every hypothesis is weighed on the same observations.
+"""
+
+import warnings
+
+import numpy as np
+from scipy import ndimage, stats
+
+from grenander.inference import modes
+from grenander.inference.cutset.surveyed import SurveyComponent
+
+_FALSE_ALARM = 1e-4
+_MEDIAN_SD = stats.norm.isf(0.25)
+_WILD, _TAME = 4.5, 3.5  # standard deviations at which a site becomes an outlier, and ceases to be
+_ROUNDS = 9
+
+
+def robust_sd(values: np.ndarray) -> float:
+    """About zero, from the median size; from the mean size if most are zero. Ignores NaN."""
+    sizes = np.abs(values[np.isfinite(values)])
+    return float(np.median(sizes) / _MEDIAN_SD or sizes.mean()) if sizes.size else 0.0
+
+
+def unexplained(residuals: np.ndarray) -> np.ndarray:
+    """True where a residual is too large for Gaussian ones, among this many.
+
+    The scale is the median's: a misfitted jump inflates the fitted one enough to hide itself.
+    """
+    return np.abs(residuals) > robust_sd(residuals) * stats.norm.isf(
+        _FALSE_ALARM / (2 * residuals.size)
+    )
+
+
+def local_median(values: np.ndarray, reach: int, *, paired: bool = False) -> np.ndarray:
+    """Ignores NaN. If `paired`, also the sites opposite those, so that gaps do not tilt a slope."""
+    wide = np.pad(values, reach, constant_values=np.nan)
+    windows = np.lib.stride_tricks.sliding_window_view(wide, (2 * reach + 1,) * 2)
+    windows = windows + 0 * windows[..., ::-1, ::-1] if paired else windows
+    with warnings.catch_warnings(action="ignore"):  # windows without data
+        return np.nanmedian(windows, axis=(-2, -1))
+
+
+def _local_sd(residuals: np.ndarray) -> np.ndarray:
+    """A field may be rough over a whole region; that is no outlier."""
+    return np.nan_to_num(local_median(np.abs(residuals), 6)) / _MEDIAN_SD
+
+
+def by_median(field: np.ndarray) -> np.ndarray:
+    """A first guess that needs no curve, since a median filter keeps steps and ramps.
+
+    Returns each outlier's distance from its neighbours, and zero elsewhere.
+    """
+    residuals = field - local_median(field, 3, paired=True)
+    spread = np.maximum(
+        robust_sd(np.where(residuals == 0, np.nan, residuals)), _local_sd(residuals)
+    )
+    return np.where(np.abs(residuals) > 6 * spread, residuals, 0.0)
+
+
+def relabelled(component: SurveyComponent, edges: np.ndarray) -> tuple[SurveyComponent, np.ndarray]:
+    """Outliers as the model sees them when these edges are cut, by iterated conditional modes.
+
+    Also the parameters' mode, as last found.
+    """
+    starts = [max(component.starts(), key=component.cut_by(edges).log_joint)]
+    for turn in range(_ROUNDS):
+        cut, was_wild = component.cut_by(edges), component.wild != 0
+        if turn % 3 == 0:
+            starts = [modes.find_modes(cut.log_joint, starts)[0].position]
+        with np.errstate(all="ignore"):
+            variances = 1 / cut.diagonal(starts[0])
+            errors = cut.weighted(starts[0]) * variances
+            scores = errors / np.sqrt(variances - component.wild_variance)
+        sizes = np.nan_to_num(np.abs(scores) / np.maximum(_local_sd(scores), 1))
+        # An outlier makes its neighbours look wrong too, so only the worst of them is taken.
+        worst = sizes == ndimage.maximum_filter(sizes * ~was_wild, 3)
+        wild = np.where(was_wild, sizes > _TAME, worst & (sizes > _WILD))
+        component = component.with_outliers(np.where(wild, errors, 0.0))
+        if (wild == was_wild).all():
+            break
+    return component, starts[0]

@@ -1,0 +1,106 @@
+"""How many arcs cut a field, by evidence."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from grenander.inference.cutset import starts
+from grenander.inference.cutset.component import Component
+from grenander.inference.cutset.family import FamilySample, FamilySampler, fixed_sample
+from grenander.inference.cutset.search import arc_lengths
+from grenander.inference.cutset.starts import Sketch
+from grenander.inference.importance import Evidence
+from grenander.models.cutset.arcs import BentArc
+from grenander.models.cutset.cuts import union
+
+MAX_ARCS = 5
+LOG_ODDS_AN_ARC = -np.log(5)  # before the data, each further arc is five times less likely
+_PILOT_DRAWS = 30
+
+
+class Choice(NamedTuple):
+    sample: FamilySample
+    prior: BentArc
+    evidence: dict[int, Evidence]  # by the number of arcs, for those that were weighed
+
+
+def bent_prior(components: Sequence[Component], sketch: Sketch) -> BentArc:
+    """With room for arcs far longer than those found; longer still would only slow the walkers."""
+    longest = max((arc_lengths(rivals[0].points)[-1] for rivals in sketch.arcs), default=0)
+    return BentArc(components[0].lattice.shape, 1.5 * longest + 60)
+
+
+def is_decisive(sketch: Sketch) -> bool:
+    """Whether the last arc gains far more than its place and shape can cost in evidence."""
+    best = sketch.arcs[-1][0]
+    return bool(best.score > 30 + arc_lengths(best.points)[-1])
+
+
+def sketches(
+    rng: np.random.Generator,
+    components: Sequence[Component],
+    found: list[Sketch],
+    most: int = MAX_ARCS,
+) -> list[Sketch]:
+    """`found`, with 0, 1, … arcs, carried on up to the first that is not decisive."""
+    while len(found) <= most and (len(found) == 1 or is_decisive(found[-1])):
+        extend(rng, components, found, len(found))
+    return found
+
+
+def extend(
+    rng: np.random.Generator, components: Sequence[Component], found: list[Sketch], arcs: int
+) -> Sketch:
+    """The sketch with this many arcs, added to `found` if it is not there yet."""
+    while len(found) <= arcs:
+        found.append(starts.one_more_arc(rng, components, found[-1]))
+    return found[arcs]
+
+
+def choose_arcs(
+    rng: np.random.Generator,
+    components: Sequence[Component],
+    found: list[Sketch],
+    count: int | None,
+    draws: int,
+    announce: Callable[[str], object] = len,
+) -> Choice:
+    """The posterior under `count` arcs, or under as many as the evidence asks for.
+
+    `found` are the `sketches` so far, and grow as needed.
+    """
+
+    sketch = partial(extend, rng, components, found)
+
+    def sampler(arcs: int) -> FamilySampler:
+        announce(f"Sampling {arcs} arc{'s' * (arcs > 1)}")
+        return FamilySampler(rng, components, bent_prior(components, sketch(arcs)), sketch(arcs))
+
+    def no_cut(size: int) -> FamilySample:
+        return fixed_sample(rng, components, union([]), size, found[0].parameters)
+
+    evidence = {0: no_cut(_PILOT_DRAWS).evidence}
+    best = None
+    if count is None:
+        certain = sum(is_decisive(one) for one in found[1:])
+        count, best = certain, sampler(certain) if certain else None
+        for arcs in range(certain + 1, MAX_ARCS + 1):
+            # An arc must at least gain what it costs to say where it is.
+            if arcs > 1 and sketch(arcs).arcs[-1][0].score < np.log(components[0].lattice.size):
+                break
+            if best is not None and count not in evidence:
+                evidence[count] = best.sample(_PILOT_DRAWS).evidence
+            rival = sampler(arcs)
+            evidence[arcs] = rival.sample(_PILOT_DRAWS).evidence
+            if evidence[arcs].log_evidence + LOG_ODDS_AN_ARC < evidence[count].log_evidence:
+                break
+            count, best = arcs, rival
+    elif count:
+        best = sampler(count)
+    announce("Drawing")
+    sample = no_cut(draws) if best is None else best.converged_sample(draws)
+    return Choice(
+        sample, bent_prior(components, sketch(count)), evidence | {count: sample.evidence}
+    )

@@ -1,0 +1,118 @@
+"""Cholesky factors of positive definite stencils: about H W³ operations on an H×W lattice, H ≥ W.
+
+LAPACK's banded routines are several times faster than JAX's blocks, which have gradients.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from scipy.linalg import lapack
+
+from grenander.models import stencil
+from grenander.models.stencil import Stencil
+
+
+def _unfolded(band: Any) -> Any:
+    """From row j, column d of a band's k rows to row j, column j + d of a k × 2k matrix."""
+    size, xp = len(band), stencil.namespace(band)
+    return xp.pad(band, ((0, 0), (0, size))).ravel()[: 2 * size**2].reshape(size, 2 * size)
+
+
+class Factor(ABC):
+    """Of a symmetric operator, given by its steps from (0, 0) on."""
+
+    log_det: Any
+
+    def __init__(self, half: Stencil) -> None:
+        self.turned = (
+            half[0, 0].shape[1] > half[0, 0].shape[0]
+        )  # the band runs along the short side
+        half = stencil.transposed(half) if self.turned else half
+        self.shape, self.size = half[0, 0].shape, half[0, 0].size
+        self.lags = {step: step[0] * self.shape[1] + step[1] for step in half}
+        self.width = max(self.lags.values())
+        self.rows = -(-self.size // self.width) * self.width  # padded with the identity
+        self._factorise([(self.lags[step], values.ravel()) for step, values in half.items()])
+
+    @abstractmethod
+    def _factorise(self, diagonals: list[tuple[int, Any]]) -> None: ...
+
+    @abstractmethod
+    def _solve(self, columns: Any) -> Any: ...
+
+    def solve(self, fields: Any) -> Any:
+        """For (set, y, x) right-hand sides."""
+        fields = fields.swapaxes(1, 2) if self.turned else fields
+        solved = self._solve(fields.reshape(len(fields), -1).T).T.reshape(fields.shape)
+        return solved.swapaxes(1, 2) if self.turned else solved
+
+
+class LapackFactor(Factor):
+    def _factorise(self, diagonals: list[tuple[int, Any]]) -> None:
+        self.band = np.zeros((self.rows, self.width + 1))
+        self.band[self.size :, 0] = 1
+        for lag, values in diagonals:
+            self.band[: self.size, lag] += values
+        failed = lapack.dpbtrf(self.band.T, lower=True, overwrite_ab=True)[1]
+        self.log_det = np.nan if failed else 2 * np.log(self.band[:, 0]).sum()
+
+    def _solve(self, columns: Any) -> Any:
+        return lapack.dpbtrs(self.band[: self.size].T, columns, lower=True)[0]
+
+    def inverse(self) -> Stencil:
+        """The inverse's entries at the operator's own steps, by Takahashi's recursion."""
+        size, lags = self.width, np.array(list(self.lags.values()))
+        entries, later = np.empty((self.rows, len(lags))), np.zeros((size, size))
+        own = np.arange(size)[:, None]
+        for start in range(self.rows - size, -1, -size):
+            upper = _unfolded(self.band[start : start + size])
+            inverse = lapack.dtrtri(upper[:, :size], lower=False)[0]
+            gain = inverse @ upper[:, size:]
+            beside = -gain @ later
+            later = inverse @ inverse.T - beside @ gain.T
+            entries[start : start + size] = np.hstack([later, beside])[own, own + lags]
+        half = dict(zip(self.lags, entries[: self.size].T.reshape(-1, *self.shape), strict=True))
+        return stencil.transposed(half) if self.turned else half
+
+
+class TracedFactor(Factor):
+    def _factorise(self, diagonals: list[tuple[int, Any]]) -> None:
+        band = jnp.zeros((self.rows, self.width + 1)).at[self.size :, 0].set(1)
+        for lag, values in diagonals:
+            band = band.at[: self.size, lag].add(values)
+
+        def step(before: jax.Array, rows: jax.Array) -> tuple:
+            upper, beside = jnp.split(_unfolded(rows), 2, axis=1)
+            lower = jnp.linalg.cholesky(upper + jnp.triu(upper, 1).T - before.T @ before)
+            beside = solve_triangular(lower, beside, lower=True)
+            return beside, (lower, beside)
+
+        blocks = band.reshape(-1, self.width, self.width + 1)
+        self.blocks = jax.lax.scan(step, jnp.zeros((self.width, self.width)), blocks)[1]
+        self.log_det = 2 * jnp.log(jnp.diagonal(self.blocks[0], axis1=1, axis2=2)).sum()
+
+    def _solve(self, columns: Any) -> Any:
+        def forward(push: jax.Array, block: tuple) -> tuple:
+            solved = solve_triangular(block[0], block[2] - push, lower=True)
+            return block[1].T @ solved, solved
+
+        def backward(later: jax.Array, block: tuple) -> tuple:
+            solved = solve_triangular(block[0], block[2] - block[1] @ later, lower=True, trans=1)
+            return solved, solved
+
+        values = jnp.pad(columns, ((0, self.rows - self.size), (0, 0)))
+        values = values.reshape(-1, self.width, columns.shape[1])
+        for sweep in (forward, backward):
+            start = jnp.zeros_like(values[0])
+            values = jax.lax.scan(sweep, start, (*self.blocks, values), reverse=sweep is backward)[
+                1
+            ]
+        return values.reshape(self.rows, -1)[: self.size]
+
+
+def factor(half: Stencil) -> Factor:
+    return LapackFactor(half) if stencil.namespace(half) is np else TracedFactor(half)

@@ -1,0 +1,55 @@
+"""Operators on a lattice that couple only nearby sites. They work alike on NumPy and JAX arrays."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# From a step (down, right) to each site's coefficient for the site that far from it. Coefficients
+# that reach beyond the border are zero.
+Stencil = dict[tuple[int, int], Any]
+
+
+def namespace(*values: Any) -> Any:
+    """NumPy, unless JAX is tracing or computing one of the values."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)) else np
+
+
+def shifted(fields: Any, step: tuple[int, int]) -> Any:
+    """The values that lie `step` away from each site; zero beyond the border."""
+    (down, right), (height, width) = step, fields.shape[-2:]
+    source = np.s_[..., max(down, 0) : height + min(down, 0), max(right, 0) : width + min(right, 0)]
+    target = np.s_[
+        ..., max(-down, 0) : height - max(down, 0), max(-right, 0) : width - max(right, 0)
+    ]
+    if not isinstance(fields, np.ndarray):
+        return jnp.zeros_like(fields).at[target].set(fields[source])
+    moved = np.zeros(fields.shape)
+    moved[target] = fields[source]
+    return moved
+
+
+def apply(operator: Stencil, fields: Any) -> Any:
+    """To (set, y, x)."""
+    return sum(values[None] * shifted(fields, step) for step, values in operator.items())
+
+
+def add_square(total: Stencil, operator: Stencil, weights: Any) -> Stencil:
+    """`total` + A diag(weights) A for a symmetric A: only the steps from (0, 0) on."""
+    total = dict(total)
+    for first, values in operator.items():
+        for second, others in operator.items():
+            if (step := (first[0] + second[0], first[1] + second[1])) >= (0, 0):
+                total[step] = total.get(step, 0) + values * shifted(weights * others, first)
+    return total
+
+
+def transposed(half: Stencil) -> Stencil:
+    """The steps from (0, 0) on, of a symmetric operator with rows and columns exchanged."""
+    return dict(
+        ((right, down), values.T)
+        if right >= 0
+        else ((-right, -down), shifted(values, (-down, -right)).T)
+        for (down, right), values in half.items()
+    )

@@ -1,0 +1,114 @@
+"""Gaps, uneven errors, blur, smear and a trend, together, against dense algebra."""
+
+import dense_cutset as dense
+import jax
+import numpy as np
+import pytest
+from numpyro import distributions as dist
+from scipy import stats
+
+from grenander.inference.cutset.gains import Gains
+from grenander.inference.cutset.surveyed import SurveyComponent
+from grenander.inference.posterior import Posterior
+from grenander.models.cutset import Lattice, survey
+from grenander.models.cutset.cuts import cut_numbers, cutset_of, edge_sites
+
+VALUES = survey.SurveyParameters(sigma=0.8, a=0.02, noise=0.6, smear=1.5, blur=0.55)
+POSITION = np.log(VALUES)
+CRACK = np.array([(-1, 2.3), (3.2, 3.4), (5.6, 2.7)])
+
+
+class Case:
+    """Half of the sites are missing, and a band along the curve."""
+
+    def __init__(self, shape, boundary):
+        rng, self.shape, self.boundary = np.random.default_rng(0), shape, boundary
+        self.seen = rng.random(shape) < 0.6
+        self.seen[2:4, :3] = False
+        trend = np.stack([np.full(shape, 5), *np.indices(shape) / 2])
+        self.plan = survey.Survey(
+            self.seen / rng.integers(1, 4, shape), rng.random(shape) ** 4, trend
+        )
+        self.field = rng.normal(0, 3, shape) * self.seen
+        self.priors = survey.SurveyParameters(*[dist.LogNormal(0.0, 1.0)] * 5)
+        self.component = SurveyComponent(
+            Lattice(shape, boundary), self.plan, self.field, 1.0, self.priors
+        )
+        self.edges = cut_numbers(shape, [CRACK])
+
+    def covariances(self, edges):
+        """Of the field without its noise at every site, and of the data."""
+        cut, weight = edge_sites(self.shape, edges), np.exp(-0.5 / VALUES.blur**2)
+
+        def blur(size):
+            matrix = np.eye(size) + weight * (np.eye(size, k=1) + np.eye(size, k=-1))
+            matrix[[0, -1], [0, -1]] += weight * (self.boundary == "free")
+            return matrix / (1 + 2 * weight)
+
+        green = np.linalg.inv(dense.operator(self.shape, cut, VALUES.a, self.boundary))
+        root = np.kron(*map(blur, self.shape)) @ green * VALUES.sigma
+        root = np.hstack([root, self.plan.trend.reshape(3, -1).T])
+        beside = np.zeros(self.shape)
+        beside[*cut.reshape(-1, 2).T] = VALUES.smear**2
+        noise = VALUES.noise**2 * self.plan.share + self.plan.variance + beside
+        seen = self.seen.ravel()
+        return root @ root.T, (root @ root.T + np.diag(noise.ravel()))[np.ix_(seen, seen)]
+
+    def log_likelihood(self, edges):
+        return stats.multivariate_normal(cov=self.covariances(edges)[1]).logpdf(
+            self.field[self.seen]
+        )
+
+
+@pytest.fixture(params=[((7, 9), "free"), ((9, 8), "zero")], ids=str)
+def case(request, x64):
+    return Case(*request.param)
+
+
+def test_the_model_has_the_dense_density(case):
+    expected = case.log_likelihood(case.edges) + stats.norm.logpdf(POSITION).sum()
+    # With room for many edges, the determinant too is banded.
+    for capacity in (0, 400):
+        found = case.component.cut_by(case.edges, capacity).log_joint(POSITION)
+        assert found == pytest.approx(expected, abs=1e-8)
+    arguments = jax.device_put(
+        (case.component.cut_by(case.edges).cutset, case.priors, case.plan, case.field)
+    )
+    stock = Posterior(survey.survey_model, case.component.names, arguments)
+    assert stock.log_joint(POSITION) == pytest.approx(expected, abs=1e-8)
+
+
+def test_a_new_curve_has_the_dense_gain(case):
+    curves = CRACK + np.random.default_rng(1).normal(0, 0.7, (8, 3, 2))
+    cutsets = [cut_numbers(case.shape, [curve]) for curve in curves]
+    expected = [case.log_likelihood(edges) - case.log_likelihood(edges[:0]) for edges in cutsets]
+    scorer = case.component.scorer(POSITION)
+    np.testing.assert_allclose(list(map(scorer.gain, cutsets)), expected, atol=1e-8)
+    gains = Gains(scorer.lattice, [scorer])
+    gains._price = 0  # build the band at once
+    np.testing.assert_allclose(gains(cutsets), expected, atol=1e-8)
+
+
+def test_leave_one_out_and_smoothing_match_dense_conditioning(case):
+    clean, measured = case.covariances(case.edges)
+    precision, cut = np.linalg.inv(measured), case.component.cut_by(case.edges)
+    weighted = precision @ case.field[case.seen]
+    np.testing.assert_allclose(cut.weighted(POSITION)[case.seen], weighted, atol=1e-9)
+    np.testing.assert_allclose(cut.diagonal(POSITION)[case.seen], np.diag(precision), atol=1e-9)
+
+    mean, draws = cut.smoothed(POSITION, 0, 4000)
+    cross = clean[:, case.seen.ravel()]
+    np.testing.assert_allclose(mean.ravel(), cross @ weighted, atol=1e-8)
+    variances = np.diag(clean - cross @ precision @ cross.T)
+    np.testing.assert_allclose(
+        ((draws - mean) ** 2).mean(axis=0).ravel(), variances, rtol=4.5 * np.sqrt(2 / 4000)
+    )
+
+
+def test_draws_of_the_model_have_the_dense_covariance(case):
+    law = survey.SurveyedField(cutset_of(case.component.lattice, case.edges), case.plan, VALUES)
+    draws = np.asarray(jax.jit(law.sample, static_argnums=1)(jax.random.key(0), (4000,)))[
+        :, case.seen
+    ]
+    white = np.linalg.solve(np.linalg.cholesky(case.covariances(case.edges)[1]), draws.T)
+    assert np.abs(white @ white.T / 4000 - np.eye(len(white))).max() < 4.5 * np.sqrt(2 / 4000)

@@ -1,0 +1,123 @@
+"""Unknown arcs in a field, from no initial guess."""
+
+import sys
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from grenander.inference.cutset import outline, selection, starts
+from grenander.inference.cutset.family import FamilySample
+from grenander.inference.cutset.search import along, arc_lengths, as_xy
+from grenander.models.cutset.cuts import cut_numbers
+from grenander.models.errors import require_count, require_seed
+from grenander.workflow.cutset import tree
+from grenander.workflow.cutset.cells import interpolated
+from grenander.workflow.cutset.curve_fit import CurveFit
+from grenander.workflow.cutset.field import FieldLike, read_field
+from grenander.workflow.cutset.observed import Observed, searched
+
+_JUMP_DRAWS, _STATIONS = 60, 41
+
+
+def _strongest_first(observed: Observed, sample: FamilySample) -> FamilySample:
+    """By what the typical draw loses without each arc."""
+    if sample.points.shape[2] < 2:
+        return sample
+    shape, parameters = (
+        observed.frame.shape,
+        [np.median(one, axis=(0, 1)) for one in sample.parameters],
+    )
+    arcs = np.concatenate(sample.points)[outline.most_typical(shape, sample.cutsets)]
+    rest = [cut_numbers(shape, list(np.delete(arcs, index, axis=0))) for index in range(len(arcs))]
+    order = starts.gains_at(observed.components, parameters).direct(rest).argsort()
+    return sample._replace(
+        positions=sample.positions[:, :, order], points=sample.points[:, :, order]
+    )
+
+
+def _jumps(rng: np.random.Generator, observed: Observed, sample: FamilySample) -> xr.Dataset:
+    """Draws of the step in the field across each arc: its left less its right, as one walks it."""
+    frame, stations = observed.frame, np.linspace(0, 1, _STATIONS)
+    chosen = np.linspace(0, len(sample.cutsets) - 1, _JUMP_DRAWS).astype(int)
+    capacity = max(len(sample.cutsets[draw]) for draw in chosen)
+    jumps = np.zeros((len(chosen), sample.points.shape[2], len(observed.components), _STATIONS))
+    for row, draw in zip(jumps, chosen, strict=True):
+        arcs = np.concatenate(sample.points)[draw]
+        for index, component in enumerate(observed.components):
+            position = np.concatenate(sample.parameters[index])[draw]
+            cut = component.cut_by(sample.cutsets[draw], capacity)
+            _, field = cut.smoothed(position, int(rng.integers(2**31)), 1)
+            reach = max(1, 2.5 * (component.parameters(position).blur or 0))
+            for arc, points in enumerate(outline.within(frame.shape, arcs) @ [1, 1j]):
+                distances = stations * arc_lengths(points)[-1]
+                ahead = along(points, distances + 1) - along(points, distances - 1)
+                left = reach * 1j * np.exp(1j * np.angle(ahead)) * np.sign(frame.step.prod())
+                probes = along(points, distances) + np.outer([1, -1, 2, -2], left)
+                values = interpolated(field, as_xy(probes.ravel()), list(arcs)).reshape(4, -1)
+                row[arc, index] = [2, -2, -1, 1] @ values  # each side carried on to the arc
+    coords = {"component": observed.measured["component"].values, "along": stations}
+    return xr.Dataset({"jump": (("sample", "arc", "component", "along"), jumps)}, coords)
+
+
+def fit_cutset(
+    field: FieldLike,
+    *,
+    variables: Sequence[str] | str = (),
+    errors: Sequence[str] | str = (),
+    geographic: bool = False,
+    arcs: int | str = "auto",
+    boundary: str = "auto",
+    block: int | None = None,
+    draws: int = 400,
+    seed: int | None = None,
+    progress: bool = False,
+) -> CurveFit:
+    """Find where a field is torn, and how sure that is.
+
+    Args:
+        field, variables, errors, geographic: see `read_field`.
+        arcs: how many, or "auto" for as many as the evidence asks for, which may be none.
+        boundary, block: see `compare_cutsets`.
+        draws: for each of four chains, which run on if they disagree.
+        seed: by default a fresh one, which the result records.
+    """
+    require_count("draws", draws, 25)
+    if arcs != "auto":
+        require_count("arcs", arcs, 0, selection.MAX_ARCS)
+    seed, measured = require_seed(seed), read_field(field, variables, errors, geographic=geographic)
+    rng = np.random.default_rng(seed)
+
+    def announce(stage: str) -> None:
+        if progress:
+            print(f"{stage}…", file=sys.stderr, flush=True)
+
+    with jax.enable_x64(True), threadpool_limits(1, user_api="blas"):
+        announce("Searching")
+        observed, found = searched(rng, measured, boundary, block)
+        count = None if arcs == "auto" else int(arcs)
+        sample, prior, evidence = selection.choose_arcs(
+            rng, observed.components, found, count, draws, announce
+        )
+        sample = _strongest_first(observed, sample)
+        typical = outline.most_typical(observed.frame.shape, sample.cutsets)
+        groups = observed.groups() | tree.posterior_groups(
+            observed, sample, tree.typical_curves(observed, sample)
+        )
+        parameters = [np.median(one, axis=(0, 1)) for one in sample.parameters]
+        groups["residuals"] = tree.residual_group(observed, sample.cutsets[typical], parameters)
+        if sample.points.size:
+            groups["jumps"] = _jumps(rng, observed, sample)
+            position = np.concatenate(sample.positions)[typical]
+            groups["start"] = xr.Dataset({"position": (("arc", "coordinate"), position)})
+    weighed = sorted(evidence)
+    columns = zip(
+        evidence[0]._fields, np.transpose([evidence[one] for one in weighed]), strict=True
+    )
+    groups["evidence"] = xr.Dataset(
+        {name: ("arcs", one) for name, one in columns}, {"arcs": weighed}
+    )
+    settings = {"arcs": arcs, "draws": draws, "seed": seed, "longest": prior.longest}
+    return CurveFit.from_groups(groups, observed.settings() | settings)

@@ -1,0 +1,59 @@
+"""Simulated cutset fields, as labelled arrays and files."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from grenander.models.cutset import Lattice, simulate
+from grenander.models.errors import InputError, require_seed
+from grenander.workflow.cutset.curves import CurvesLike, as_curves, require_reach
+from grenander.workflow.files import PathLike, written_together
+
+
+def simulate_field(
+    shape: tuple[int, int],
+    curves: CurvesLike = (),
+    *,
+    out: PathLike | None = None,
+    picture: PathLike | None = None,
+    overwrite: bool = False,
+    seed: int | None = None,
+    **parameters: Any,
+) -> xr.DataArray:
+    """A draw of a field that these curves cut; x is the column and y the row.
+
+    Args:
+        out: a .npy or .nc file for the field.
+        picture: a .png, .pdf or .svg file for the field and its cut segments.
+        parameters: those of `grenander.models.cutset.simulate`.
+    """
+    wanted = {out: (".npy", ".nc"), picture: (".png", ".pdf", ".svg")}
+    for path, suffixes in wanted.items():
+        if path is not None and Path(path).suffix not in suffixes:
+            raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
+    (height, width), lines, seed = Lattice(shape).shape, as_curves(curves), require_seed(seed)
+    coords = {"y": np.arange(height), "x": np.arange(width)}
+    field = xr.DataArray(np.zeros((height, width)), coords, name="field", attrs={"seed": seed})
+    if lines:
+        require_reach(field, lines, "The curve")
+    with written_together(
+        [Path(one) for one in wanted if one is not None], overwrite=overwrite
+    ) as files:
+        field[:] = simulate((height, width), lines, seed=seed, **parameters)
+        if out is not None and files[0].suffix == ".npy":
+            np.save(files[0], field.values)
+        elif out is not None:
+            field.to_netcdf(files[0], engine="h5netcdf")
+        if picture is not None:
+            from matplotlib.figure import Figure
+
+            from grenander.workflow.cutset.plots import plot_cut_segments, show_field
+
+            figure = Figure(figsize=(11, 4.6), layout="constrained")
+            left, right = figure.subplots(1, 2)
+            show_field(left, field, "field")
+            plot_cut_segments(field.shape, lines, right)
+            figure.savefig(files[-1], dpi=110)
+    return field
