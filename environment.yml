@@ -15,7 +15,9 @@ dependencies:
   - pandas>=2.2
   - scikit-learn>=1.6
   - scipy>=1.14
+  - shapely>=2.0
   - threadpoolctl>=3.5
+  - tifffile>=2024.8
   - tqdm>=4.66
   - xarray>=2025.1
   - hypothesis>=6.100

@@ -91,7 +91,8 @@ def sample_langevin(
             [jax.random.split(warmup_key, warmup), jax.random.split(run_key, draws * thinning)]
         )
         first = (jax.jit(init, static_argnums=0)(potential, jnp.zeros_like(origin)), 0.1)
-        _, (white, chances) = jax.lax.scan(advance, first, (keys, gains))
+        history: tuple[Array, Array] = jax.lax.scan(advance, first, (keys, gains))[1]
+        white, chances = history
         sites = jax.lax.map(
             lambda one: found.postprocess_fn(unravel(origin + scale @ one)), white[warmup::thinning]
         )

@@ -76,7 +76,8 @@ def plateaus(
 
     In the logarithm such a parameter has a long tail, which the curvature at the mode misses.
     """
-    for index in np.flatnonzero(np.linalg.norm(scale, axis=1) > 0.08) if len(scale) > 1 else ():
+    loose = (np.linalg.norm(scale, axis=1) > 0.08) & (len(scale) > 1)
+    for index in np.flatnonzero(loose).tolist():
         low = mode.position[index] - 1.5
 
         def held(others: np.ndarray, index: int = index, low: float = low) -> float:

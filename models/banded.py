@@ -92,7 +92,7 @@ class TracedFactor(Factor):
             return beside, (lower, beside)
 
         blocks = band.reshape(-1, self.width, self.width + 1)
-        self.blocks = jax.lax.scan(step, jnp.zeros((self.width, self.width)), blocks)[1]
+        self.blocks: tuple = jax.lax.scan(step, jnp.zeros((self.width, self.width)), blocks)[1]
         self.log_det = 2 * jnp.log(jnp.diagonal(self.blocks[0], axis1=1, axis2=2)).sum()
 
     def _solve(self, columns: Any) -> Any:

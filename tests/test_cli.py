@@ -20,13 +20,14 @@ def inputs(tmp_path, monkeypatch):
     np.save("flat.npy", rng.normal(size=30))
     np.save("holes.npy", np.where(np.eye(9), np.nan, 1))
     Path("broken.npz").write_text("not an archive")
+    Path("broken.nc").write_text("not netCDF")
     Path("labels.txt").write_text("a\nb\n" * 3)
     Path("short.txt").write_text("a\nb\n")
     Path("inside.csv").write_text("x,y\n0,4.5\n5,4.5\n")
     Path("outside.csv").write_text("x,y\n50,4.5\n55,4.5\n")
-    xr.Dataset({name: (("y", "x"), rng.normal(size=(9, 9))) for name in ("ux", "uy")}).to_netcdf(
-        "field.nc"
-    )
+    xr.Dataset(
+        {name: (("y", "x"), rng.normal(size=(9, 9))) for name in ("ux", "strain")}
+    ).to_netcdf("field.nc")
     Path("taken").mkdir()
     Path("taken/summary.json").write_text("precious")
 
@@ -50,17 +51,28 @@ def inputs(tmp_path, monkeypatch):
         ("atlas fit images.npy --out labels.txt", "not a writable folder"),
         ("atlas classify taken images.npy", "does not exist"),
         ("atlas classify field.nc images.npy", "holds no atlas"),
-        ("cutset compare field.nc --hypothesis inside.csv", "ux, uy; choose"),
+        ("cutset compare field.nc --hypothesis inside.csv", "ux, strain; choose"),
         ("cutset compare field.nc --variable uz --hypothesis inside.csv", "no variable 'uz'"),
-        ("cutset compare field.nc --variable uy --hypothesis outside.csv", "misses the field"),
+        ("cutset compare field.nc --variable ux --hypothesis outside.csv", "misses the field"),
         (
-            "cutset compare field.nc --variable uy --hypothesis inside.csv --hypothesis inside.csv",
+            "cutset compare field.nc --variable ux --hypothesis inside.csv --hypothesis inside.csv",
             "Rename",
         ),
-        ("cutset compare field.nc --variable uy --hypothesis inside.csv --block 0", "block"),
+        ("cutset compare field.nc --variable ux --hypothesis inside.csv --block 0", "block"),
         ("cutset compare images.npy --hypothesis inside.csv", "two axes"),
-        ("cutset compare holes.npy --hypothesis inside.csv", "missing"),
-        ("cutset compare labels.txt --hypothesis inside.csv", "netCDF"),
+        ("cutset compare holes.npy --hypothesis inside.csv", "constant"),
+        ("cutset compare labels.txt --hypothesis inside.csv", "columns x and y"),
+        ("cutset compare broken.nc --hypothesis inside.csv", "netCDF"),
+        ("cutset compare field.nc --variable ux", "at least one"),
+        ("cutset compare field.nc --variable ux --family bent:9", "from 1 to 5"),
+        ("cutset fit field.nc --variable ux --arcs 6", "from 0 to 5"),
+        ("cutset fit field.nc --variable ux --error uz", "no variable 'uz'"),
+        ("cutset fit field.nc --variable ux --out taken", "--overwrite"),
+        ("cutset smooth field.nc --variable ux --curve outside.csv", "misses the field"),
+        ("cutset smooth field.nc --variable ux --curve field.nc", "holds no cutset fit"),
+        ("cutset simulate --shape 9 9 --curve inside.csv", ".npy or .nc"),
+        ("cutset simulate --shape 9 9 --sigma -1 --out new/f.npy", "sigma"),
+        ("cutset simulate --shape 99999 9 --out new/f.npy", "2048"),
     ],
 )
 def test_bad_input_gets_one_line_and_loses_nothing(inputs, capsys, command, cause):

@@ -8,16 +8,12 @@ import xarray as xr
 from numpyro import distributions as dist
 from scipy import ndimage, special, stats
 
-from grenander.inference.cutset import loo, resolution
-from grenander.inference.cutset.hypothesis import Hypothesis, sample_hypothesis
-from grenander.models.cutset import (
-    FieldPriors,
-    Lattice,
-    cut_edges,
-    make_cutset,
-    priors_from_data,
-    simulate,
-)
+from grenander.inference.cutset import loo
+from grenander.inference.cutset.complete import CompleteComponent
+from grenander.inference.cutset.jumps import jump_width
+from grenander.inference.cutset.parameters import sample_parameters
+from grenander.models.cutset import FieldPriors, cut_edges, simulate
+from grenander.models.cutset.cuts import cut_numbers
 from grenander.workflow import Comparison, compare_cutsets
 
 CRACK = np.array([[-1.0, 10.3], [9.2, 11.4], [17.6, 14.7]])
@@ -28,11 +24,8 @@ def test_evidence_and_posterior_match_dense_quadrature(x64):
     shape, curves = (7, 8), [[(-1, 2.3), (5.2, 3.6)]]
     field = simulate(shape, curves, a=0.05, noise=0.7, boundary="free", seed=0)
     priors = FieldPriors(dist.LogNormal(0.0, 1.0), 0.05, dist.HalfNormal(2.0))
-    found = sample_hypothesis(
-        np.random.default_rng(0),
-        Hypothesis(make_cutset(Lattice(shape, "free"), curves), priors, field),
-        200,
-    )
+    component = CompleteComponent(field, "free", priors)
+    found = sample_parameters(np.random.default_rng(0), component, cut_numbers(shape, curves), 200)
 
     eigenvalues, vectors = np.linalg.eigh(
         dense.operator(shape, cut_edges(shape, curves), 0.05, "free")
@@ -58,15 +51,13 @@ def test_evidence_and_posterior_match_dense_quadrature(x64):
 
 def test_sharing_the_diagonal_between_draws_changes_little(x64, monkeypatch):
     field = simulate((24, 28), [CRACK], noise=1.0, boundary="free", seed=0)
-    hypothesis = Hypothesis(
-        make_cutset(Lattice(field.shape, "free"), [CRACK]), priors_from_data(field), field
-    )
+    hypothesis = CompleteComponent(field, "free"), [cut_numbers(field.shape, [CRACK])] * 40
     positions = np.log([1, 1e-3, 1, 0.3]) + np.random.default_rng(0).normal(
         0, [0.06, 0.5, 0.06, 0.1], (40, 4)
     )
-    exact = loo.pointwise(hypothesis, positions)[1]
+    exact = loo.pointwise(*hypothesis, positions)[1]
     monkeypatch.setattr(loo, "_OPERATIONS_FOR_DIAGONALS", 0)
-    shared = loo.pointwise(hypothesis, positions)[1]
+    shared = loo.pointwise(*hypothesis, positions)[1]
     assert (exact != shared).any()
     # Even on so small a field, far below the 4 nats at which ArviZ calls a difference real.
     assert abs((exact - shared).sum(axis=(1, 2)).mean()) < 0.5
@@ -145,6 +136,6 @@ def test_a_smeared_jump_is_compared_in_blocks(width, noise):
     )
     tips = {f"tip at {tip}": [(0, 47.3), (tip, 47.3)] for tip in (35, 55, 80)}
     found = compare_cutsets(field, tips, draws=25, seed=0)
-    assert resolution.jump_width(field) == pytest.approx(width, abs=0.6)
+    assert jump_width(field) == pytest.approx(width, abs=0.6)
     assert found.table.index[0] == "tip at 55"
     assert "in blocks" in found.cautions[0]

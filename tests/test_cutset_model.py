@@ -141,10 +141,9 @@ def test_leave_one_out_matches_dense_conditioning(x64, boundary, smear, curves):
         variance = covariance[pixel, pixel] - weights @ covariance[rest, pixel]
         expected.append(stats.norm.logpdf(field[pixel], weights @ field[rest], np.sqrt(variance)))
     cutset = make_cutset(Lattice(shape, boundary), curves)
-    _, found = density.leave_one_out(
-        jax.jit(density.precision_times)(cutset, parameters, field.reshape(shape)),
-        jax.jit(density.precision_diagonal)(cutset, parameters),
-    )
+    weighted = jax.jit(density.precision_times)(cutset, parameters, field.reshape(shape))
+    diagonal = jax.jit(density.precision_diagonal)(cutset, parameters)
+    found = stats.norm.logpdf(weighted / diagonal, scale=diagonal**-0.5)
     np.testing.assert_allclose(found.ravel(), expected, atol=1e-8)
 
 

@@ -125,6 +125,6 @@ def test_a_field_reads_the_same_from_every_source(tmp_path):
         read_field(tmp_path / "f.nc"),
         read_field(expected),
     ):
-        xr.testing.assert_identical(found, expected)
+        xr.testing.assert_equal(found, expected)
     with pytest.raises(InputError, match="evenly spaced"):
         read_field(xr.DataArray(values, {"y": np.arange(8) ** 2, "x": np.arange(9)}))

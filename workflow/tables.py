@@ -98,11 +98,13 @@ def _rows_without_header(path: PathLike, lines: Sequence[tuple[int, str]], least
                     and separator != " "
                 ):
                     raise InputError(
-                        f"{path}, line {lines[index - 1][0]}: this is no header with the columns x and y, and no row of numbers."
+                        f"{path}, line {lines[index - 1][0]}: this is no header with the columns x"
+                        " and y, and no row of numbers."
                     )
                 return [Row(number, split(text, separator)) for number, text in lines[index:]]
     raise InputError(
-        f"{path} needs a header with the columns x and y, or {least} columns of numbers that begin with them."
+        f"{path} needs a header with the columns x and y, or {least} columns of numbers that begin"
+        " with them."
     )
 
 

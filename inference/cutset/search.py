@@ -23,7 +23,7 @@ class Candidate(NamedTuple):
     """A polyline, as complex numbers x + i y."""
 
     points: np.ndarray
-    score: float  # its gain, less a charge for its turns
+    score: float  # its gain, less a charge for its turns and its length
 
 
 def as_xy(points: np.ndarray) -> np.ndarray:
@@ -81,8 +81,17 @@ class _Search:
         points = xy @ [1, 1j]
         steps = np.diff(points)
         turns = np.angle(steps[:, 1:] * steps[:, :-1].conj() + 1e-30)
-        cutsets = [union([self.fixed, one]) for one in edge_numbers(self.shape, xy)]
-        scores = self.gains(cutsets) - self.base - np.log1p((turns / _SMOOTH_TURN) ** 2).sum(axis=1)
+        walked = np.pad(np.abs(steps).cumsum(axis=1), ((0, 0), (1, 0)))
+        scores = -np.log1p((turns / _SMOOTH_TURN) ** 2).sum(axis=1) - walked[:, -1] / 20
+        # An arc that doubles back along a ragged jump would pass for a wider one.
+        apart = np.abs(points[:, :, None] - points[:, None])
+        simple = (apart >= np.minimum(0.5 * (walked[:, :, None] - walked[:, None]), 4)).all(
+            axis=(1, 2)
+        )
+        simple |= not simple.any()
+        cutsets = [union([self.fixed, one]) for one in edge_numbers(self.shape, xy[simple])]
+        scores[simple] += self.gains(cutsets) - self.base
+        scores[~simple] = -np.inf
         winner = int(scores.argmax())
         kept = points[winner][np.r_[True, steps[winner] != 0]]
         return Candidate(kept if len(kept) > 1 else brood[winner], scores[winner])

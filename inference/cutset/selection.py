@@ -18,6 +18,7 @@ from grenander.models.cutset.cuts import union
 MAX_ARCS = 5
 LOG_ODDS_AN_ARC = -np.log(5)  # before the data, each further arc is five times less likely
 _PILOT_DRAWS = 30
+_POSES = 12  # that the data can tell apart, even for a short arc
 
 
 class Choice(NamedTuple):
@@ -36,6 +37,16 @@ def is_decisive(sketch: Sketch) -> bool:
     """Whether the last arc gains far more than its place and shape can cost in evidence."""
     best = sketch.arcs[-1][0]
     return bool(best.score > 30 + arc_lengths(best.points)[-1])
+
+
+def _is_promising(components: Sequence[Component], sketch: Sketch) -> bool:
+    """Whether the last arc gains at least what its place, its pose and a short length cost."""
+    if any(one.wild.any() for one in components):
+        return is_decisive(sketch)  # where there are outliers, lesser ones would pass for arcs
+    best, prior = sketch.arcs[-1][0], bent_prior(components, sketch)
+    shortness = min(np.log((arc_lengths(best.points)[-1] + 1) / prior.median_length), 0)
+    cost = np.log(_POSES * (prior.extent + 1).prod()) + (shortness / prior.length_sd) ** 2 / 2
+    return bool(best.score > cost - LOG_ODDS_AN_ARC)
 
 
 def sketches(
@@ -87,8 +98,7 @@ def choose_arcs(
         certain = sum(is_decisive(one) for one in found[1:])
         count, best = certain, sampler(certain) if certain else None
         for arcs in range(certain + 1, MAX_ARCS + 1):
-            # An arc must at least gain what it costs to say where it is.
-            if arcs > 1 and sketch(arcs).arcs[-1][0].score < np.log(components[0].lattice.size):
+            if arcs > 1 and not _is_promising(components, sketch(arcs)):
                 break
             if best is not None and count not in evidence:
                 evidence[count] = best.sample(_PILOT_DRAWS).evidence

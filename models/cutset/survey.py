@@ -101,7 +101,7 @@ def operator_log_det(cutset: Cutset, a: Any) -> Any:
 
 
 class Conditional:
-    """The Gaussian law of f and of the trend's terms, given a field. Unseen values must be finite."""
+    """The Gaussian law of f and of the trend's terms, given a field that is finite even unseen."""
 
     def __init__(
         self, cutset: Cutset, survey: Survey, parameters: SurveyParameters, field: Any
@@ -136,7 +136,7 @@ class Conditional:
 
     @cached_property
     def plane_modes(self) -> tuple[Any, Any]:
-        """(mode, y, x) changes of f and of the plane: independent, and one standard deviation each."""
+        """Independent (mode, y, x) changes of f and the plane, of one standard deviation each."""
         root, xp = self._trend_root, self.xp
         return -xp.tensordot(root, self._fits[0][:-1], 1), xp.tensordot(root, self.trend, 1)
 
@@ -152,7 +152,7 @@ class Conditional:
         return stencil.apply(self.blur, fields) + planes
 
     def errors(self, forcing: Any, noise: Any, sizes: Any) -> Any:
-        """Draws of `clean` less its mean, from two (draw, y, x) and a (draw, term) of white noise."""
+        """Draws of `clean` less its mean, from white noise: two (draw, y, x), a (draw, term)."""
         pushes = stencil.apply(self.operator, forcing) / self.sigma
         pushes += stencil.apply(self.blur, self.xp.sqrt(self.noise)[None] * noise)
         fields, planes = (self.xp.tensordot(sizes, one, 1) for one in self.plane_modes)
@@ -169,7 +169,7 @@ class Conditional:
 
 
 class SurveyedField(dist.Distribution):
-    """Like `CutsetField`, its `log_prob` leaves out log det L(c). Unseen sites are drawn as zero."""
+    """As in `CutsetField`, `log_prob` leaves out log det L(c). Unseen sites are drawn as zero."""
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
     support = dist.constraints.independent(dist.constraints.real, 2)

@@ -1,4 +1,4 @@
-"""A measured field as a labelled array: (component, y, x) for a grid, (component, point) otherwise."""
+"""A measured field as a labelled array: (component, y, x), or (component, point)."""
 
 from collections.abc import Sequence
 from pathlib import Path

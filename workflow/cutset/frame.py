@@ -103,7 +103,7 @@ def _point_frame(field: xr.DataArray, block: int, most: int, finer: float) -> Fr
 
 
 def working_frame(field: xr.DataArray, block: int, most: int, finer: float = 1) -> Frame:
-    """Square cells, `most` at the most: `block` pixels a side, or `block` / `finer` point spacings."""
+    """Up to `most` square cells, of `block` pixels a side or `block` / `finer` point spacings."""
     frame = (
         _grid_frame(field, block, most)
         if is_grid(field)

@@ -56,7 +56,7 @@ def chosen_variables(choices: Sequence[str], variables: Sequence[str], source: o
 
 
 def _usual_headings(rows: Sequence[tables.Row]) -> list[str]:
-    """For a table without a header: CrackPy's or GMT's, where the numbers fit; else x, y, 3, 4, …"""
+    """For a table without a header: CrackPy's or GMT's if the numbers fit, or x, y, 3, 4, …"""
     width = max(len(row.cells) for row in rows)
     first = np.array(
         [

@@ -116,7 +116,8 @@ def _arcs(fit: CurveFit) -> list[Section]:
         ),
         Section(
             "The jump along the arcs",
-            "The field on the left less the field on the right, walking from the first end, with a 90% band.",
+            "The field on the left less the field on the right, walking from the first end, with"
+            " a 90% band.",
             picture=_panels(fit, plots.plot_jump),
         ),
     ]

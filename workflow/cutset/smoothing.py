@@ -30,7 +30,7 @@ class Smoothing(Result):
 
     @property
     def field(self) -> xr.Dataset:
-        """`mean`, `sd` and `draws`, on the input's own axes; by `component` if there are several."""
+        """`mean`, `sd` and `draws`, on the input's own axes; several go by `component`."""
         return in_own_axes(self.tree["field"].to_dataset(), variable(self.tree, "measured/field"))
 
     def predict(self, points: ArrayLike) -> xr.Dataset:

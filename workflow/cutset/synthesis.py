@@ -38,10 +38,9 @@ def simulate_field(
     field = xr.DataArray(np.zeros((height, width)), coords, name="field", attrs={"seed": seed})
     if lines:
         require_reach(field, lines, "The curve")
-    with written_together(
-        [Path(one) for one in wanted if one is not None], overwrite=overwrite
-    ) as files:
-        field[:] = simulate((height, width), lines, seed=seed, **parameters)
+    field[:] = simulate((height, width), lines, seed=seed, **parameters)
+    paths = [Path(one) for one in wanted if one is not None]
+    with written_together(paths, overwrite=overwrite) as files:
         if out is not None and files[0].suffix == ".npy":
             np.save(files[0], field.values)
         elif out is not None:
