@@ -27,7 +27,10 @@ class Case:
         self.seen[2:4, :3] = False
         trend = np.stack([np.full(shape, 5), *np.indices(shape) / 2])
         self.plan = survey.Survey(
-            self.seen / rng.integers(1, 4, shape), rng.random(shape) ** 4, trend
+            self.seen / rng.integers(1, 4, shape),
+            rng.random(shape) ** 4,
+            trend,
+            rng.random(shape) ** 2,
         )
         self.field = rng.normal(0, 3, shape) * self.seen
         self.priors = survey.SurveyParameters(*[dist.LogNormal(0.0, 1.0)] * 5)
@@ -48,9 +51,8 @@ class Case:
         green = np.linalg.inv(dense.operator(self.shape, cut, VALUES.a, self.boundary))
         root = np.kron(*map(blur, self.shape)) @ green * VALUES.sigma
         root = np.hstack([root, self.plan.trend.reshape(3, -1).T])
-        beside = np.zeros(self.shape)
-        beside[*cut.reshape(-1, 2).T] = VALUES.smear**2
-        noise = VALUES.noise**2 * self.plan.share + self.plan.variance + beside
+        smeared = (VALUES.smear * self.plan.steepness) ** 2
+        noise = VALUES.noise**2 * self.plan.share + self.plan.variance + smeared
         seen = self.seen.ravel()
         return root @ root.T, (root @ root.T + np.diag(noise.ravel()))[np.ix_(seen, seen)]
 

@@ -7,13 +7,10 @@ import jax
 import numpy as np
 from scipy import linalg, sparse
 
-from grenander.inference.cutset.gains import sites_beside
 from grenander.models import stencil
 from grenander.models.cutset import Lattice, operator
 from grenander.models.cutset.cuts import cutset_of, union
 from grenander.models.cutset.survey import Conditional, SurveyParameters
-
-_STEPS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1)]
 
 _green_table = jax.jit(operator.green_table, static_argnums=0)
 _capacitance = jax.jit(operator.capacitance)
@@ -25,26 +22,14 @@ class BandedScorer:
 
     def __init__(self, lattice: Lattice, parameters: SurveyParameters, law: Conditional) -> None:
         self.lattice, self.factor, size = lattice, law.factor, lattice.size
-        self.green, smear = _green_table(lattice, parameters.a), parameters.smear * law.noise
-        # Each site has three columns of U: itself, its forcing, and its smeared reading.
-        kinds = [
-            {(0, 0): np.full(lattice.shape, 1 / parameters.sigma)},
-            {step: values / parameters.sigma for step, values in law.operator.items()},
-            {step: values * smear for step, values in law.blur.items()},
-        ]
-        stencils = [[kind.get(step, 0 * smear) for step in _STEPS] for kind in kinds]
-        self.stencils = np.moveaxis(stencils, 1, -1).reshape(3 * size, -1)
-        self.lags = np.array(_STEPS) @ [lattice.shape[1], 1]
-        # Their values at the posterior mean, then along the plane's modes.
-        fields, planes = (
-            np.concatenate([mean[None], modes])
-            for mean, modes in zip(law.mean, law.plane_modes, strict=True)
+        self.green, self.sigma = _green_table(lattice, parameters.a), parameters.sigma
+        self.stencils = np.stack(list(law.operator.values()), axis=-1).reshape(size, -1)
+        self.lags = np.array(list(law.operator)) @ [lattice.shape[1], 1]
+        # The field and its forcing: at the posterior mean, then along the plane's modes.
+        fields = np.concatenate([law.mean[0][None], law.plane_modes[0]]) / self.sigma
+        self.values = (
+            np.stack([fields, stencil.apply(law.operator, fields)]).reshape(2, -1, size).mT
         )
-        planes[0] -= law.field
-        values = np.stack([stencil.apply(kind, fields) for kind in kinds], axis=1)
-        values[:, 2] += smear * planes
-        self.values = values.reshape(len(values), -1).T
-        self.corner = (1 + parameters.smear * smear).ravel()
         self.covariance, self.known = np.empty((size, size)), np.zeros(size, bool)
 
     def _covariance(self, sites: np.ndarray) -> np.ndarray:
@@ -56,32 +41,30 @@ class BandedScorer:
         return self.covariance.take(sites[:, None] * len(self.known) + sites)
 
     def _core(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        size, count = self.lattice.size, len(edges)
-        sites, places = sites_beside(self.lattice.shape, edges)
-        first, second = sites[places]
-        # A row of the core is a difference of two sites' columns; a smear row has only one.
-        plus = np.concatenate([first, first + size, sites + 2 * size])
-        minus = np.concatenate([second, second + size, sites + 2 * size])
-        paired = np.arange(len(plus)) < 2 * count
-        values = np.hstack([self.stencils[plus], -self.stencils[minus] * paired[:, None]])
-        neighbours = np.hstack([one[:, None] % size + self.lags for one in (plus, minus)])
-        used = values != 0
-        touched = union([neighbours[used]])
-        starts = np.append(0, used.sum(axis=1).cumsum())
-        columns = sparse.csr_array(
-            (values[used], touched.searchsorted(neighbours[used]), starts),
-            (len(plus), len(touched)),
+        count, first = len(edges), edges // 2
+        ends = np.stack([first, first + np.where(edges % 2, self.lattice.shape[1], 1)], axis=1)
+        # The rows of Uᵀ: differences across each edge of the field, then of its forcing.
+        signs, stencils = np.array([1.0, -1.0]), self.stencils[ends]
+        neighbours = np.where(stencils != 0, ends[..., None] + self.lags, ends[..., None])
+        touched = union([neighbours.ravel()])
+        rows = sparse.csr_array(
+            (
+                np.append(np.tile(signs, count), stencils * signs[:, None]) / self.sigma,
+                touched.searchsorted(np.append(ends, neighbours)),
+                np.append(
+                    2 * np.arange(count), 2 * count + stencils[0].size * np.arange(count + 1)
+                ),
+            ),
+            (2 * count, len(touched)),
         )
-        vector, planes = np.hsplit(self.values[plus] - self.values[minus] * paired[:, None], [1])
-        core = columns @ (columns @ self._covariance(touched)).T + planes @ planes.T
+        values = np.concatenate(self.values[:, ends[:, 0]] - self.values[:, ends[:, 1]])
+        core = rows @ (rows @ self._covariance(touched)).T + values[:, 1:] @ values[:, 1:].T
 
-        own, dipoles = np.arange(count), np.zeros((count, len(sites)))
-        dipoles[own, places[0]], dipoles[own, places[1]] = 1, -1
+        own, same = np.arange(count), ends.T[:, None, :, None] == ends.T[None, :, None, :]
         core[own, own + count] -= 4
         core[own + count, own] -= 4
-        core[count : 2 * count, count : 2 * count] -= dipoles @ dipoles.T
-        core[~paired, ~paired] -= self.corner[sites]
-        return core, vector[:, 0]
+        core[count:, count:] -= 1.0 * same[0, 0] + same[1, 1] - same[0, 1] - same[1, 0]  # DᵀD
+        return core, values[:, 0]
 
     def gain(self, edges: np.ndarray) -> float:
         cut_log_det = _cut_log_det(cutset_of(self.lattice, edges), self.green)

@@ -18,10 +18,7 @@ class Scorer(Protocol):
         """The log likelihood, less that of no cut."""
 
     def systems(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The `capacitance` matrix, and the core and vector of `cut_system`, without padding.
-
-        Rows for smear, if any, go by the sorted numbers of the sites beside the edges.
-        """
+        """The `capacitance` matrix, and the core and vector of `cut_system`, without padding."""
 
 
 class Component(ABC):
@@ -50,7 +47,7 @@ class Component(ABC):
 
     def starts(self) -> list[np.ndarray]:
         """The field's roughness put down to the forcing, or to the noise."""
-        shared = {"a": 4 / self.lattice.size, "smear": 5 * self.scale}
+        shared = {"a": 4 / self.lattice.size, "smear": 0.3}
         guesses = [
             shared | {"sigma": self.scale, "noise": self.scale / 5, "blur": 0.4},
             shared | {"sigma": self.scale / 5, "noise": self.scale / 1.5, "blur": 1.0},

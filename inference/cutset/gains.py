@@ -42,14 +42,6 @@ class _Minors:
         return np.log(np.abs(factors.diagonal())).sum(), vector @ solved
 
 
-def sites_beside(shape: tuple[int, ...], edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted numbers of the sites beside some edges, and each (side, edge)'s place in them."""
-    sites, places = np.unique(
-        [edges // 2, edges // 2 + np.where(edges % 2, shape[1], 1)], return_inverse=True
-    )
-    return sites, places.reshape(2, -1)
-
-
 def _direct_gains(scorers: Sequence[Scorer], edges: np.ndarray) -> list[SupportsFloat]:
     if len(edges) > MAX_CUT_EDGES:
         return [-math.inf]
@@ -64,37 +56,33 @@ class _Band:
     ) -> None:
         self.count, self.slots = len(edges), np.full(2 * lattice.size, -1)
         self.slots[edges] = np.arange(self.count)
-        systems = [scorer.systems(edges) for scorer in scorers]
-        self.row_count, own = len(systems[0][2]), np.arange(self.count)
-        # Each edge has two rows in the core, and with smear a share in those of its two sites.
-        self.rows = np.stack([own, own + self.count], axis=1)
-        if self.row_count > 2 * self.count:
-            self.rows = np.hstack(
-                [self.rows, 2 * self.count + sites_beside(lattice.shape, edges)[1].T]
-            )
-        self.is_reference, self.size = self._marked(self.slots[reference]), len(reference)
+        shared = self.slots[reference]
+        self.is_reference, self.size = self._marked(shared), len(reference)
         self.minors = [
             (
-                _Minors(capacitance, np.zeros(self.count), self.slots[reference]),
-                _Minors(core, vector, np.flatnonzero(self.is_reference)),
+                _Minors(capacitance, np.zeros(self.count), shared),
+                _Minors(core, vector, self._rows(shared)),
             )
-            for capacitance, core, vector in systems
+            for capacitance, core, vector in (scorer.systems(edges) for scorer in scorers)
         ]
         self.base = sum(map(float, _direct_gains(scorers, reference)))
 
+    def _rows(self, slots: np.ndarray) -> np.ndarray:
+        """Each edge has two in the core."""
+        return np.concatenate([slots, slots + self.count])
+
     def _marked(self, slots: np.ndarray) -> np.ndarray:
-        marked = np.zeros(self.row_count, bool)
-        marked[self.rows.take(slots, axis=0)] = True
+        marked = np.zeros(self.count, bool)
+        marked[slots] = True
         return marked
 
     def gain(self, slots: np.ndarray) -> tuple[float, int]:
         """Also the number of edges that differ from the reference."""
-        (rows,) = (self._marked(slots) != self.is_reference).nonzero()
-        edges, total = rows[: rows.searchsorted(self.count)], self.base
-        for determinant, core in self.minors if len(rows) else ():
-            total += determinant.change(edges)[0] - sum(core.change(rows)) / 2
+        (toggled,), total = (self._marked(slots) != self.is_reference).nonzero(), self.base
+        for determinant, core in self.minors if len(toggled) else ():
+            total += determinant.change(toggled)[0] - sum(core.change(self._rows(toggled))) / 2
             total += (len(slots) - self.size) * _LOG_4
-        return total, len(edges)
+        return total, len(toggled)
 
 
 def _cost(edges: int) -> float:

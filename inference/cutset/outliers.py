@@ -4,8 +4,6 @@ An outlier keeps its place in the data, with a variance so wide that it moves no
 are settled once, so that every hypothesis is weighed on the same observations.
 """
 
-import warnings
-
 import numpy as np
 from scipy import ndimage, stats
 
@@ -39,8 +37,9 @@ def local_median(values: np.ndarray, reach: int, *, paired: bool = False) -> np.
     wide = np.pad(values, reach, constant_values=np.nan)
     windows = np.lib.stride_tricks.sliding_window_view(wide, (2 * reach + 1,) * 2)
     windows = windows + 0 * windows[..., ::-1, ::-1] if paired else windows
-    with warnings.catch_warnings(action="ignore"):  # windows without data
-        return np.nanmedian(windows, axis=(-2, -1))
+    ordered = np.sort(windows.reshape(*values.shape, -1))  # many times faster than `nanmedian`
+    counts = np.isfinite(ordered).sum(axis=-1, keepdims=True)
+    return np.take_along_axis(ordered, (counts - [1, 0]) // 2, -1).mean(axis=-1)
 
 
 def _local_sd(residuals: np.ndarray) -> np.ndarray:

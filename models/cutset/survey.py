@@ -2,9 +2,12 @@
 
     y = B f + plane + noise   at the sites that have data,   L(c) f = e.
 
-The noise at a site has the variance `noise`² × its share + its known variance, and `smear`² more
-beside a curve. The field and the plane are integrated out by a banded factorisation of f's
-posterior precision. The one density runs in JAX for NumPyro, and in NumPy for speed.
+The noise at a site has the variance `noise`² × its share + its known variance + (`smear` × its
+steepness)². So a reading on a ramp counts for as little as if its place were in doubt by `smear`
+sites. That noise does not follow the curves: they would bend to pass by outliers.
+
+The field and the plane are integrated out by a banded factorisation of f's posterior precision.
+The one density runs in JAX for NumPyro, and in NumPy for speed.
 """
 
 from functools import cached_property
@@ -30,6 +33,7 @@ class Survey(NamedTuple):
     share: Any  # one over the number of readings; zero where there are none
     variance: Any  # known beforehand; what makes an outlier harmless
     trend: Any  # each term's value, times the prior spread of its coefficient
+    steepness: Any = 0.0  # the step to a neighbour, where it is far more than the field's slope
 
 
 class SurveyParameters(NamedTuple):
@@ -38,15 +42,18 @@ class SurveyParameters(NamedTuple):
     sigma: Any
     a: Any
     noise: Any
-    smear: Any = 0.0  # standard deviation of more noise on the sites beside a curve
+    smear: Any = 0.0  # more noise, as a multiple of each site's steepness
     blur: Any = None  # as a Gaussian's width, but B reaches only the nearest sites
 
 
 def survey_priors(scale: float, sites: int, *, blurred: bool) -> SurveyParameters:
     """Wide priors for a field whose `roughness` is `scale`."""
-    wide, a = dist.LogNormal(np.log(scale), 2.0), dist.LogNormal(np.log(4 / sites), 2.5)
     return SurveyParameters(
-        wide, a, dist.HalfNormal(scale), wide, blur_prior() if blurred else None
+        sigma=dist.LogNormal(np.log(scale), 2.0),
+        a=dist.LogNormal(np.log(4 / sites), 2.5),
+        noise=dist.HalfNormal(scale),
+        smear=dist.LogNormal(np.log(0.1), 1.5),
+        blur=blur_prior() if blurred else None,
     )
 
 
@@ -111,7 +118,7 @@ class Conditional:
         self.operator = operator_stencil(cutset, parameters.a)
         self.blur = _blur_stencil(cutset.lattice, parameters.blur)
         variance = parameters.noise**2 * survey.share + survey.variance
-        variance += parameters.smear**2 * (sum(_cuts(cutset).values()) > 0)
+        variance += (parameters.smear * survey.steepness) ** 2
         self.noise = (survey.share > 0) / xp.where(survey.share > 0, variance, 1)  # its precision
         precision = stencil.add_square({}, self.operator, 1 / self.sigma**2)
         self.factor = banded.factor(stencil.add_square(precision, self.blur, self.noise))

@@ -8,9 +8,10 @@ import xarray as xr
 from scipy import ndimage
 
 from grenander.inference.cutset import outliers
+from grenander.inference.cutset.jumps import slopes_and_steepness
 from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.models.cutset import Lattice
-from grenander.models.cutset.cuts import NUDGE
+from grenander.models.cutset.cuts import NUDGE, cut_numbers
 from grenander.models.cutset.survey import Survey, survey_priors
 from grenander.models.errors import InputError
 from grenander.workflow.cutset.field import is_grid
@@ -117,23 +118,22 @@ def gathered(
         return np.bincount(sites, shares * each, size).reshape(frame.shape)
 
     share = summed(shares)
-    cells = np.where(share > 0, summed(values), np.nan)
+    cells, cut = np.where(share > 0, summed(values), np.nan), np.zeros((*frame.shape, 2), int)
+    cut.flat[cut_numbers(frame.shape, curves)] = 1
+    wild = outliers.by_median(cells)
+    slopes, steepness = slopes_and_steepness(np.where(wild, np.nan, cells), cut)
+    # Readings off their site's centre are carried to it along the slope.
+    offsets = np.array([summed(axis) for axis in points.T]) - np.indices(frame.shape)[::-1]
+    cells -= (slopes * offsets).sum(axis=0)
     scale, spread = _roughness(cells), values[bulk].std()
     if not scale > 1e-9 * np.abs(plane).max():
         raise InputError(f"{readings['component'].item()} is a plane, with nothing to explain.")
-    # A site's plane is that of where its readings lie; one without readings has its own.
     centres = terms(np.indices(frame.shape)[::-1].reshape(2, -1).T).T.reshape(3, *frame.shape)
-    trend = (
-        np.where(share > 0, [summed(term) for term in terms(points).T], centres)
-        * 3
-        * max(spread, scale)
-    )
-    plan = Survey(
-        share, summed(shares * errors**2) + (_FLOOR * scale) ** 2, trend * (boundary == "free")
-    )
+    trend = centres * 3 * max(spread, scale) * (boundary == "free")
+    plan = Survey(share, summed(shares * errors**2) + (_FLOOR * scale) ** 2, trend, steepness)
     # Cells of several readings hide a blur, and scattered points do not show one.
     priors = survey_priors(scale, size, blurred=is_grid(readings) and share[share > 0].min() == 1)
     component = SurveyComponent(
         Lattice(frame.shape, boundary), plan, np.nan_to_num(cells), scale, priors
     )
-    return component.with_outliers(outliers.by_median(cells)), np.tensordot(plane, centres, 1)
+    return component.with_outliers(wild), np.tensordot(plane, centres, 1)

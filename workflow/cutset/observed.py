@@ -25,8 +25,8 @@ from grenander.workflow.cutset.cells import gathered
 from grenander.workflow.cutset.field import MIN_SIDE, is_grid
 from grenander.workflow.cutset.frame import Frame, pixel_sides, working_frame
 
-MAX_CELLS = 10_000  # to weigh curves: the search holds covariances between all of them
-_CELLS_A_RAMP = 1.5  # the two cells beside a curve have noise of their own, and must hold the ramp
+MAX_CELLS = 11_000  # to weigh curves: the search holds covariances between all of them
+_CELLS_A_RAMP = 1.5  # finer cells would only show the ramp, and the correlation of the noise
 _SHARP = 1.8  # pixels
 _BLOB = 7  # cells across: an arc any smaller may only be going round outliers
 
@@ -60,6 +60,10 @@ class Observed(NamedTuple):
             "plane": self.labelled(self.planes),
             "outlier": self.labelled([one.wild != 0 for one in self.components]),
         }
+        if steepness := [
+            one.plan.steepness for one in self.components if isinstance(one, SurveyComponent)
+        ]:
+            cells["steepness"] = self.labelled(steepness)
         return {
             "observed_data": xr.Dataset(cells),
             "measured": self.measured.to_dataset(name="field"),

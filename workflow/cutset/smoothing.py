@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
-from grenander.models.cutset import cut_edges
 from grenander.models.errors import InputError
 from grenander.workflow.cutset import verdict
 from grenander.workflow.cutset.cells import interpolated
@@ -43,11 +43,6 @@ class Smoothing(Result):
             raise InputError(f"Points are an (n, 2) array of x, y, not shape {places.shape}.")
         frame, noise = Frame.of(grid), self.tree["parameters"].to_dataset().mean("setting")
         curves = [frame.to_lattice(one) for one in self.curves]
-        cells = Frame.of(variable(self.tree, "observed_data/field"))
-        cut = cut_edges(cells.shape, [cells.to_lattice(one) for one in self.curves])
-        beside = np.zeros(cells.shape)
-        beside[*cut.reshape(-1, 2).T] = 1
-        smeared = interpolated(beside[None], cells.to_lattice(places), [])[0]
         mean, sd = (
             xr.DataArray(
                 interpolated(grid[name].values, frame.to_lattice(places), curves),
@@ -56,11 +51,11 @@ class Smoothing(Result):
             )
             for name in ("mean", "sd")
         )
-        variance = (
-            sd**2
-            + noise["noise"] ** 2
-            + noise.get("smear", 0) ** 2 * xr.DataArray(smeared, dims="point")
-        )
+        variance = sd**2 + noise["noise"] ** 2
+        if (steepness := self.tree["observed_data"].get("steepness")) is not None:
+            near = ndimage.maximum_filter(steepness.values, (1, 3, 3))  # a gap has none of its own
+            steep = interpolated(near, Frame.of(steepness).to_lattice(places), [])
+            variance += (noise["smear"] * mean.copy(data=steep)) ** 2
         return xr.Dataset({"mean": mean, "sd": sd, "reading_sd": np.sqrt(variance)})
 
     @property
