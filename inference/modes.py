@@ -7,7 +7,7 @@ import numpy as np
 
 LogDensity = Callable[[np.ndarray], float]
 
-_PRECISION = 0.005  # nats
+_PRECISION, ROUGH = 0.02, 0.5  # nats
 
 
 class Mode(NamedTuple):
@@ -35,15 +35,15 @@ def _derivatives(
     return np.nan_to_num((ahead - behind) / (2 * spacing), posinf=0, neginf=0), curvature
 
 
-def _climb(log_joint: LogDensity, start: np.ndarray) -> Mode:
-    """Newton's method, with steps of at most one in any logarithm."""
+def _climb(log_joint: LogDensity, start: np.ndarray, precision: float = _PRECISION) -> Mode:
+    """Newton's method, with steps of at most 1.5 in any logarithm."""
     position, value = start, log_joint(start)
     for _ in range(60):
         gradient, curvature = _derivatives(log_joint, position, value)
         step = np.linalg.solve(curvature, gradient)
-        if gradient @ step < 2 * _PRECISION:
+        if gradient @ step < 2 * precision:
             break
-        step /= max(1, np.abs(step).max())
+        step /= max(1, np.abs(step).max() / 1.5)
         for fraction in 0.4 ** np.arange(8):
             if (higher := log_joint(position + fraction * step)) > value:
                 position, value = position + fraction * step, higher
@@ -53,12 +53,13 @@ def _climb(log_joint: LogDensity, start: np.ndarray) -> Mode:
     return Mode(position, value)
 
 
-def find_modes(log_joint: LogDensity, starts: Sequence[np.ndarray]) -> list[Mode]:
+def find_modes(
+    log_joint: LogDensity, starts: Sequence[np.ndarray], precision: float = _PRECISION
+) -> list[Mode]:
     """The distinct maxima reached from `starts`, the highest first."""
     modes: list[Mode] = []
-    for found in sorted(
-        (_climb(log_joint, start) for start in starts), key=lambda mode: -mode.log_joint
-    ):
+    climbed = (_climb(log_joint, start, precision) for start in starts)
+    for found in sorted(climbed, key=lambda mode: -mode.log_joint):
         if all(np.abs(found.position - mode.position).max() > 0.2 for mode in modes):
             modes.append(found)
     return modes

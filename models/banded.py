@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from scipy.linalg import lapack
+from scipy import linalg
 
-from grenander.models import stencil
+from grenander.models import lapack, stencil
 from grenander.models.stencil import Stencil
 
 
@@ -52,16 +52,36 @@ class Factor(ABC):
 
 
 class LapackFactor(Factor):
+    _kept: list[tuple[np.ndarray, np.ndarray]] | None = None
+
     def _factorise(self, diagonals: list[tuple[int, Any]]) -> None:
         self.band = np.zeros((self.rows, self.width + 1))
         self.band[self.size :, 0] = 1
         for lag, values in diagonals:
             self.band[: self.size, lag] += values
-        failed = lapack.dpbtrf(self.band.T, lower=True, overwrite_ab=True)[1]
-        self.log_det = np.nan if failed else 2 * np.log(self.band[:, 0]).sum()
+        self.log_det = 2 * np.log(self.band[:, 0]).sum() if lapack.factorise(self.band) else np.nan
 
     def _solve(self, columns: Any) -> Any:
-        return lapack.dpbtrs(self.band[: self.size].T, columns, lower=True)[0]
+        if self._kept is None:
+            return lapack.solve(self.band, columns.T).T
+        values = np.pad(columns, ((0, self.rows - self.size), (0, 0)))
+        values, later = values.reshape(-1, self.width, columns.shape[1]), 0.0
+        for index, (_, gain) in enumerate(self._kept[:-1]):
+            values[index + 1] -= gain.T @ values[index]
+        for index, (own, _) in reversed(list(enumerate(self._kept))):
+            values[index] = own @ values[index] - later
+            later = self._kept[index - 1][1] @ values[index]
+        return values.reshape(self.rows, -1)[: self.size]
+
+    def _block(self, start: int) -> tuple[np.ndarray, np.ndarray]:
+        """The covariance of `width` sites given the later ones, and minus their regression."""
+        upper = _unfolded(self.band[start : start + self.width])
+        inverse = linalg.lapack.dtrtri(upper[:, : self.width], lower=False)[0]
+        return inverse @ inverse.T, inverse @ upper[:, self.width :]
+
+    def expect_many_solves(self) -> None:
+        """Triples the memory, and makes them products of matrices, which are far faster."""
+        self._kept = list(map(self._block, range(0, self.rows, self.width)))
 
     def inverse(self) -> Stencil:
         """The inverse's entries at the operator's own steps, by Takahashi's recursion."""
@@ -69,11 +89,9 @@ class LapackFactor(Factor):
         entries, later = np.empty((self.rows, len(lags))), np.zeros((size, size))
         own = np.arange(size)[:, None]
         for start in range(self.rows - size, -1, -size):
-            upper = _unfolded(self.band[start : start + size])
-            inverse = lapack.dtrtri(upper[:, :size], lower=False)[0]
-            gain = inverse @ upper[:, size:]
+            covariance, gain = self._block(start)
             beside = -gain @ later
-            later = inverse @ inverse.T - beside @ gain.T
+            later = covariance - beside @ gain.T
             entries[start : start + size] = np.hstack([later, beside])[own, own + lags]
         half = dict(zip(self.lags, entries[: self.size].T.reshape(-1, *self.shape), strict=True))
         return stencil.transposed(half) if self.turned else half

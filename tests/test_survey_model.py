@@ -31,6 +31,7 @@ class Case:
             rng.random(shape) ** 4,
             trend,
             rng.random(shape) ** 2,
+            1 + rng.random(shape),
         )
         self.field = rng.normal(0, 3, shape) * self.seen
         self.priors = survey.SurveyParameters(*[dist.LogNormal(0.0, 1.0)] * 5)
@@ -49,7 +50,7 @@ class Case:
             return matrix / (1 + 2 * weight)
 
         green = np.linalg.inv(dense.operator(self.shape, cut, VALUES.a, self.boundary))
-        root = np.kron(*map(blur, self.shape)) @ green * VALUES.sigma
+        root = np.kron(*map(blur, self.shape)) @ green * VALUES.sigma * self.plan.roughness.ravel()
         root = np.hstack([root, self.plan.trend.reshape(3, -1).T])
         smeared = (VALUES.smear * self.plan.steepness) ** 2
         noise = VALUES.noise**2 * self.plan.share + self.plan.variance + smeared

@@ -8,9 +8,12 @@ import numpy as np
 from scipy import linalg, sparse
 
 from grenander.models import stencil
+from grenander.models.banded import LapackFactor
 from grenander.models.cutset import Lattice, operator
 from grenander.models.cutset.cuts import cutset_of, union
 from grenander.models.cutset.survey import Conditional, SurveyParameters
+
+_BATCH, _AROUND = 12, np.arange(-1, 2)
 
 _green_table = jax.jit(operator.green_table, static_argnums=0)
 _capacitance = jax.jit(operator.capacitance)
@@ -23,17 +26,29 @@ class BandedScorer:
     def __init__(self, lattice: Lattice, parameters: SurveyParameters, law: Conditional) -> None:
         self.lattice, self.factor, size = lattice, law.factor, lattice.size
         self.green, self.sigma = _green_table(lattice, parameters.a), parameters.sigma
-        self.stencils = np.stack(list(law.operator.values()), axis=-1).reshape(size, -1)
+        self.weights = (self.sigma / law.sigma.ravel()) ** 2
+        pulls = {step: one * self.weights.reshape(one.shape) for step, one in law.operator.items()}
+        self.stencils = np.stack(list(pulls.values()), axis=-1).reshape(size, -1)
         self.lags = np.array(list(law.operator)) @ [lattice.shape[1], 1]
-        # The field and its forcing: at the posterior mean, then along the plane's modes.
+        # The field and its weighted forcing: at the posterior mean, then along the plane's modes.
         fields = np.concatenate([law.mean[0][None], law.plane_modes[0]]) / self.sigma
-        self.values = (
-            np.stack([fields, stencil.apply(law.operator, fields)]).reshape(2, -1, size).mT
-        )
+        self.values = np.stack([fields, stencil.apply(pulls, fields)]).reshape(2, -1, size).mT
         self.covariance, self.known = np.empty((size, size)), np.zeros(size, bool)
+        assert isinstance(self.factor, LapackFactor)
+        self.factor.expect_many_solves()
 
     def _covariance(self, sites: np.ndarray) -> np.ndarray:
         if len(new := sites[~self.known[sites]]):
+            # A solve costs little more for a few dozen sites, and their neighbours come next.
+            if len(new) < _BATCH:
+                width = self.lattice.shape[1]
+                near = union(
+                    [
+                        (new[:, None] + np.add.outer(width * _AROUND, _AROUND).ravel()).ravel()
+                        % len(self.known)
+                    ]
+                )
+                new = near[~self.known[near]]
             units = np.zeros((len(new), self.lattice.size))
             units[np.arange(len(new)), new] = 1
             solved = self.factor.solve(units.reshape(-1, *self.lattice.shape))
@@ -63,7 +78,8 @@ class BandedScorer:
         own, same = np.arange(count), ends.T[:, None, :, None] == ends.T[None, :, None, :]
         core[own, own + count] -= 4
         core[own + count, own] -= 4
-        core[count:, count:] -= 1.0 * same[0, 0] + same[1, 1] - same[0, 1] - same[1, 0]  # DᵀD
+        shared = (same[:, 0] * 1.0 - same[:, 1]) * self.weights[ends.T][..., None]
+        core[count:, count:] -= shared[0] - shared[1]  # Dᵀ W D
         return core, values[:, 0]
 
     def gain(self, edges: np.ndarray) -> float:

@@ -36,6 +36,11 @@ class Component(ABC):
             name for name, prior in priors._asdict().items() if isinstance(prior, Distribution)
         )
 
+    @property
+    def is_irregular(self) -> bool:
+        """Whether the data have flaws that the model only allows for, which arcs could feed on."""
+        return False
+
     def cut_by(self, edges: np.ndarray, capacity: int = 0) -> Self:
         cut = copy(self)
         cut.cutset = cutset_of(self.lattice, edges, capacity)

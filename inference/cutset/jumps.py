@@ -1,13 +1,14 @@
-"""Where a field is steep and how wide its jumps are, from the data alone."""
+"""Where a field is steep or rough and how wide its jumps are, from the data alone."""
 
 import numpy as np
-from scipy import signal
+from scipy import ndimage, signal
 
-from grenander.inference.cutset.outliers import local_median, robust_sd
+from grenander.inference.cutset.outliers import local_median, local_sd, robust_sd
 
 _LONGEST_STRIDE = 3  # sites, over a gap
 _REACH = 7  # of the median slope: well beyond a ramp's width
 _UNUSUAL = 3.5  # standard deviations
+_ROUGHER = 2.0  # times the usual bend, which a stationary field does not reach by chance
 
 
 def jump_width(field: np.ndarray) -> float:
@@ -52,7 +53,32 @@ def slopes_and_steepness(field: np.ndarray, cut: np.ndarray) -> tuple[np.ndarray
         at_ends[0, *ends[0]] = at_ends[1, *ends[1]] = rises
         slope[:] = np.nan_to_num(np.mean([local_median(one, _REACH) for one in at_ends], axis=0))
         steps = (rises - (slope[ends[0]] + slope[ends[1]]) / 2) * strides[first]
-        excess = np.sqrt(np.maximum(steps**2 - (_UNUSUAL * robust_sd(steps)) ** 2, 0))
+        at_ends[0, *ends[0]] = at_ends[1, *ends[1]] = steps
+        usual = (local_sd(at_ends[0])[ends[0]] + local_sd(at_ends[1])[ends[1]]) / 2
+        excess = np.sqrt((steps**2 - (_UNUSUAL * usual.clip(robust_sd(steps))) ** 2).clip(0))
         for end in ends:
             steep[end] = np.maximum(steep[end], excess)
     return slopes, steepness
+
+
+def relative_roughness(field: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """One, but where a field bends far more than is usual for it, as at the tip of a crack.
+
+    Its steep sites should be missing. A slope at the border counts as a bend, because a free field
+    mirrors itself there.
+    """
+    wide = np.pad(field, 1, constant_values=np.nan)
+    squares = np.array([np.diff(wide[1:-1], 2, 1), np.diff(wide[:, 1:-1], 2, 0)]) ** 2
+    totals, counts = (
+        ndimage.correlate(
+            one.sum(axis=0), np.outer(*[[1.0, 2, 3, 3, 3, 2, 1]] * 2), mode="constant"
+        )
+        for one in (np.nan_to_num(squares), 1.0 * np.isfinite(squares))
+    )
+    if not (known := (counts > 20) & (totals > 0)).any():
+        return np.ones(field.shape)
+    bends = np.sqrt(totals / np.maximum(counts, 20)) * known
+    usual = np.median(bends[known])
+    bends[:, [0, -1]] = np.maximum(bends, np.abs(slopes[0]))[:, [0, -1]]
+    bends[[0, -1]] = np.maximum(bends, np.abs(slopes[1]))[[0, -1]]
+    return np.clip(bends / (_ROUGHER * usual), 1, 1e3)

@@ -32,17 +32,24 @@ def unexplained(residuals: np.ndarray) -> np.ndarray:
     )
 
 
-def local_median(values: np.ndarray, reach: int, *, paired: bool = False) -> np.ndarray:
-    """Ignores NaN. If `paired`, also the sites opposite those, so that gaps do not tilt a slope."""
+def _windows(values: np.ndarray, reach: int) -> np.ndarray:
     wide = np.pad(values, reach, constant_values=np.nan)
-    windows = np.lib.stride_tricks.sliding_window_view(wide, (2 * reach + 1,) * 2)
-    windows = windows + 0 * windows[..., ::-1, ::-1] if paired else windows
-    ordered = np.sort(windows.reshape(*values.shape, -1))  # many times faster than `nanmedian`
-    counts = np.isfinite(ordered).sum(axis=-1, keepdims=True)
-    return np.take_along_axis(ordered, (counts - [1, 0]) // 2, -1).mean(axis=-1)
+    return np.lib.stride_tricks.sliding_window_view(wide, (2 * reach + 1,) * 2)
 
 
-def _local_sd(residuals: np.ndarray) -> np.ndarray:
+def _median(values: np.ndarray, least: int = 1) -> np.ndarray:
+    """Along the last axis, if it has `least` numbers. Many times faster than `nanmedian`."""
+    counts = np.isfinite(values).sum(axis=-1, keepdims=True)
+    middle = np.take_along_axis(np.sort(values), (counts - [1, 0]) // 2, -1).mean(axis=-1)
+    return np.where(counts[..., 0] >= least, middle, np.nan)
+
+
+def local_median(values: np.ndarray, reach: int) -> np.ndarray:
+    """Ignores NaN."""
+    return _median(_windows(values, reach).reshape(*values.shape, -1))
+
+
+def local_sd(residuals: np.ndarray) -> np.ndarray:
     """A field may be rough over a whole region; that is no outlier."""
     return np.nan_to_num(local_median(np.abs(residuals), 6)) / _MEDIAN_SD
 
@@ -50,30 +57,36 @@ def _local_sd(residuals: np.ndarray) -> np.ndarray:
 def by_median(field: np.ndarray) -> np.ndarray:
     """A first guess that needs no curve, since a median filter keeps steps and ramps.
 
-    Returns each outlier's distance from its neighbours, and zero elsewhere.
+    Returns each outlier's distance from its neighbours, and zero elsewhere. It must stand out
+    along every line through it, or the banks of a crack would pass for outliers.
     """
-    residuals = field - local_median(field, 3, paired=True)
-    spread = np.maximum(
-        robust_sd(np.where(residuals == 0, np.nan, residuals)), _local_sd(residuals)
-    )
-    return np.where(np.abs(residuals) > 6 * spread, residuals, 0.0)
+    windows, own = _windows(field, 3), np.arange(7)
+    residuals = field - local_median(field, 3)
+    spread = local_sd(residuals).clip(robust_sd(np.where(residuals == 0, np.nan, residuals)))
+    sizes = np.abs(residuals)
+    for line in ((3, own), (own, 3), (own, own), (own, own[::-1])):
+        sizes = np.fmin(sizes, 1.2 * np.abs(field - _median(windows[..., *line], 3)))
+    inner = np.pad(np.ones(np.subtract(field.shape, 2), bool), 1)  # on a border, slopes mislead
+    return np.where((sizes > 6 * spread) & inner, residuals, 0.0)
 
 
-def relabelled(component: SurveyComponent, edges: np.ndarray) -> tuple[SurveyComponent, np.ndarray]:
+def relabelled(
+    component: SurveyComponent, edges: np.ndarray, start: np.ndarray
+) -> tuple[SurveyComponent, np.ndarray]:
     """Outliers as the model sees them when these edges are cut, by iterated conditional modes.
 
     Also the parameters' mode, as last found.
     """
-    starts = [max(component.starts(), key=component.cut_by(edges).log_joint)]
+    starts = [start]
     for turn in range(_ROUNDS):
         cut, was_wild = component.cut_by(edges), component.wild != 0
         if turn % 3 == 0:
-            starts = [modes.find_modes(cut.log_joint, starts)[0].position]
+            starts = [modes.find_modes(cut.log_joint, starts, modes.ROUGH)[0].position]
         with np.errstate(all="ignore"):
             variances = 1 / cut.diagonal(starts[0])
             errors = cut.weighted(starts[0]) * variances
             scores = errors / np.sqrt(variances - component.wild_variance)
-        sizes = np.nan_to_num(np.abs(scores) / np.maximum(_local_sd(scores), 1))
+        sizes = np.nan_to_num(np.abs(scores) / np.maximum(local_sd(scores), 1))
         # An outlier makes its neighbours look wrong too, so only the worst of them is taken.
         worst = sizes == ndimage.maximum_filter(sizes * ~was_wild, 3)
         wild = np.where(was_wild, sizes > _TAME, worst & (sizes > _WILD))

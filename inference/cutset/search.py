@@ -136,7 +136,7 @@ class _Search:
             found = self.best([points, *brood])
             idle = 0 if found.score > best.score + 0.5 else idle + 1
             best = found
-            if not idle and any(_overlaps(best.points, other.points, 1.5) for other in taken):
+            if not idle and any(overlaps(best.points, other.points, 1.5) for other in taken):
                 break
         return best
 
@@ -154,7 +154,7 @@ class _Search:
         return self.best(bridges)
 
 
-def _overlaps(first: np.ndarray, second: np.ndarray, reach: float) -> bool:
+def overlaps(first: np.ndarray, second: np.ndarray, reach: float) -> bool:
     """Whether most of the first polyline runs along the second."""
     dense = [along(one, np.arange(0, arc_lengths(one)[-1] + 0.5, 0.5)) for one in (first, second)]
     return bool(np.median(spatial.KDTree(as_xy(dense[1])).query(as_xy(dense[0]))[0]) < reach)
@@ -169,18 +169,19 @@ def find_arcs(
 ) -> list[Candidate]:
     """Likely arcs to add to the `fixed` edges, the best first.
 
-    `forcings` are the components' estimates of e, given those edges. `known` polylines grow on.
+    `forcings` are the components' estimates of e, given those edges; without them there are no
+    new seeds. `known` polylines grow on.
     """
     search = _Search(rng, gains, fixed)
     seeds = [
         search.best([seed, *(seed + rng.normal(0, 0.6, (15, 2, 2)) @ [1, 1j])])
-        for seed in _seeds(forcings)
+        for seed in (_seeds(forcings) if forcings else ())
     ]
     seeds += [search.best([points]) for points in known]
     grown: list[Candidate] = []
     rest = []
     for seed in sorted(seeds, key=lambda one: -one.score):
-        if any(_overlaps(seed.points, other.points, 3.5) for other in grown):
+        if any(overlaps(seed.points, other.points, 3.5) for other in grown):
             continue
         if len(grown) < (_GROWN if seed.score > 3 or not known else 1):
             grown.append(search.grow(seed, grown))
@@ -188,7 +189,7 @@ def find_arcs(
             rest.append(seed)
     best, *others = sorted(grown, key=lambda one: -one.score)
     for other in others:
-        if other.score > 0 and not _overlaps(other.points, best.points, 1.5):
+        if other.score > 0 and not overlaps(other.points, best.points, 1.5):
             both = search.joined(best, other)
             # Worth mending if it keeps most of both; two arcs would cost more than a poor bridge.
             if both.score > best.score + other.score / 2 - 10:

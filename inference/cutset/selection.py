@@ -9,7 +9,7 @@ import numpy as np
 from grenander.inference.cutset import starts
 from grenander.inference.cutset.component import Component
 from grenander.inference.cutset.family import FamilySample, FamilySampler, fixed_sample
-from grenander.inference.cutset.search import arc_lengths
+from grenander.inference.cutset.search import arc_lengths, overlaps
 from grenander.inference.cutset.starts import Sketch
 from grenander.inference.importance import Evidence
 from grenander.models.cutset.arcs import BentArc
@@ -18,6 +18,7 @@ from grenander.models.cutset.cuts import union
 MAX_ARCS = 5
 LOG_ODDS_AN_ARC = -np.log(5)  # before the data, each further arc is five times less likely
 _PILOT_DRAWS = 30
+_BLOB = 7  # sites across
 _POSES = 12  # that the data can tell apart, even for a short arc
 
 
@@ -33,16 +34,28 @@ def bent_prior(components: Sequence[Component], sketch: Sketch) -> BentArc:
     return BentArc(components[0].lattice.shape, 1.5 * longest + 60)
 
 
-def is_decisive(sketch: Sketch) -> bool:
-    """Whether the last arc gains far more than its place and shape can cost in evidence."""
-    best = sketch.arcs[-1][0]
+def is_wide(points: np.ndarray) -> bool:
+    """Too wide to be only going round a blob of outliers."""
+    return bool(np.abs(points - points[:, None]).max() >= _BLOB)
+
+
+def is_decisive(components: Sequence[Component], sketch: Sketch) -> bool:
+    """Whether the last arc gains far more than its place and shape can cost in evidence.
+
+    In irregular data a further arc must also be no blob, and no second bank of an earlier one.
+    """
+    *earlier, best = (rivals[0] for rivals in sketch.arcs)
+    if earlier and any(one.is_irregular for one in components):
+        beside = any(overlaps(best.points, other.points, _BLOB / 2) for other in earlier)
+        if beside or not is_wide(best.points):
+            return False
     return bool(best.score > 30 + arc_lengths(best.points)[-1])
 
 
 def _is_promising(components: Sequence[Component], sketch: Sketch) -> bool:
     """Whether the last arc gains at least what its place, its pose and a short length cost."""
-    if any(one.wild.any() for one in components):
-        return is_decisive(sketch)  # where there are outliers, lesser ones would pass for arcs
+    if any(one.is_irregular for one in components):
+        return is_decisive(components, sketch)
     best, prior = sketch.arcs[-1][0], bent_prior(components, sketch)
     shortness = min(np.log((arc_lengths(best.points)[-1] + 1) / prior.median_length), 0)
     cost = np.log(_POSES * (prior.extent + 1).prod()) + (shortness / prior.length_sd) ** 2 / 2
@@ -53,10 +66,9 @@ def sketches(
     rng: np.random.Generator,
     components: Sequence[Component],
     found: list[Sketch],
-    most: int = MAX_ARCS,
 ) -> list[Sketch]:
     """`found`, with 0, 1, … arcs, carried on up to the first that is not decisive."""
-    while len(found) <= most and (len(found) == 1 or is_decisive(found[-1])):
+    while len(found) <= MAX_ARCS and (len(found) == 1 or is_decisive(components, found[-1])):
         extend(rng, components, found, len(found))
     return found
 
@@ -95,7 +107,7 @@ def choose_arcs(
     evidence = {0: no_cut(_PILOT_DRAWS).evidence}
     best = None
     if count is None:
-        certain = sum(is_decisive(one) for one in found[1:])
+        certain = sum(is_decisive(components, one) for one in found[1:])
         count, best = certain, sampler(certain) if certain else None
         for arcs in range(certain + 1, MAX_ARCS + 1):
             if arcs > 1 and not _is_promising(components, sketch(arcs)):

@@ -35,7 +35,7 @@ def best_parameters(
     cut = [one.cut_by(edges) for one in components]
     starts = [[start] for start in near] or [one.starts() for one in cut]
     return map_in_threads(
-        lambda job: modes.find_modes(job[0].log_joint, job[1])[0].position,
+        lambda job: modes.find_modes(job[0].log_joint, job[1], modes.ROUGH)[0].position,
         zip(cut, starts, strict=True),
     )
 
@@ -45,8 +45,8 @@ def gains_at(components: Sequence[Component], parameters: Sequence[np.ndarray]) 
     return Gains(components[0].lattice, scorers)
 
 
-def no_arcs(components: Sequence[Component]) -> Sketch:
-    return Sketch([], best_parameters(components, union([])))
+def no_arcs(components: Sequence[Component], near: Sequence[np.ndarray] = ()) -> Sketch:
+    return Sketch([], best_parameters(components, union([]), near))
 
 
 def one_more_arc(
@@ -55,10 +55,11 @@ def one_more_arc(
     """A tear that is left out passes for noise, so the search runs until the parameters settle."""
     shape = components[0].lattice.shape
     fixed, parameters, rivals = sketch.edges(shape), sketch.parameters, list[Candidate]()
-    for _ in range(4):
+    for turn in range(4):
         forcings = [
             one.cut_by(fixed).forcing(position)
             for one, position in zip(components, parameters, strict=True)
+            if turn < 2
         ]
         known = [rival.points for rival in rivals if rival.score > 5]
         rivals = find_arcs(rng, gains_at(components, parameters), forcings, fixed, known)

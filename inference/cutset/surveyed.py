@@ -42,6 +42,14 @@ class SurveyComponent(Component):
         changed.wild, changed.wild_variance = errors, 100 * errors**2
         return changed
 
+    @property
+    def is_irregular(self) -> bool:
+        return bool(self.wild.any() or np.max(self.plan.roughness) > 3)
+
+    def starts(self) -> list[np.ndarray]:
+        """Only one, between the usual two: each density takes a factorisation."""
+        return [np.mean(super().starts(), axis=0)]
+
     def _law(self, position: np.ndarray) -> Conditional:
         plan = self.plan._replace(variance=self.plan.variance + self.wild_variance)
         return Conditional(self.cutset, plan, self.parameters(position), self.field)
@@ -66,7 +74,7 @@ class SurveyComponent(Component):
 
     def forcing(self, position: np.ndarray) -> np.ndarray:
         law = self._law(position)
-        return stencil.apply(law.operator, law.mean[0][None])[0]
+        return stencil.apply(law.operator, law.mean[0][None])[0] / law.sigma
 
     def _fitted(self, law: Conditional) -> np.ndarray:
         return law.clean(law.mean[0][None], law.mean[1])[0]

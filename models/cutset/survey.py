@@ -34,6 +34,7 @@ class Survey(NamedTuple):
     variance: Any  # known beforehand; what makes an outlier harmless
     trend: Any  # each term's value, times the prior spread of its coefficient
     steepness: Any = 0.0  # the step to a neighbour, where it is far more than the field's slope
+    roughness: Any = 1.0  # the forcing's standard deviation at a site, as a multiple of `sigma`
 
 
 class SurveyParameters(NamedTuple):
@@ -114,7 +115,8 @@ class Conditional:
         self, cutset: Cutset, survey: Survey, parameters: SurveyParameters, field: Any
     ) -> None:
         self.xp = xp = stencil.namespace(cutset, survey, parameters, field)
-        self.sigma, self.trend, self.field = parameters.sigma, survey.trend, field
+        self.trend, self.field = survey.trend, field
+        self.sigma = parameters.sigma * survey.roughness * np.ones(cutset.lattice.shape)
         self.operator = operator_stencil(cutset, parameters.a)
         self.blur = _blur_stencil(cutset.lattice, parameters.blur)
         variance = parameters.noise**2 * survey.share + survey.variance
@@ -132,7 +134,7 @@ class Conditional:
         xp, data = self.xp, self.xp.concatenate([self.trend, self.field[None]])
         fields = self.factor.solve(stencil.apply(self.blur, self.noise[None] * data))
         misfit = (data - stencil.apply(self.blur, fields)).reshape(len(data), -1)
-        forcing = stencil.apply(self.operator, fields).reshape(len(data), -1) / self.sigma
+        forcing = (stencil.apply(self.operator, fields) / self.sigma[None]).reshape(len(data), -1)
         products = (misfit * self.noise.reshape(1, -1)) @ misfit.T + forcing @ forcing.T
         return fields, products + xp.diag(1.0 * (np.arange(len(data)) < len(self.trend)))
 
@@ -160,7 +162,7 @@ class Conditional:
 
     def errors(self, forcing: Any, noise: Any, sizes: Any) -> Any:
         """Draws of `clean` less its mean, from white noise: two (draw, y, x), a (draw, term)."""
-        pushes = stencil.apply(self.operator, forcing) / self.sigma
+        pushes = stencil.apply(self.operator, forcing / self.sigma[None])
         pushes += stencil.apply(self.blur, self.xp.sqrt(self.noise)[None] * noise)
         fields, planes = (self.xp.tensordot(sizes, one, 1) for one in self.plane_modes)
         return self.clean(self.factor.solve(pushes) + fields, planes)
@@ -172,7 +174,7 @@ class Conditional:
         form = products[-1, -1] - products[:-1, -1] @ pull
         log_precisions = xp.log(xp.where(self.noise > 0, self.noise / (2 * np.pi), 1)).sum()
         log_dets = self.factor.log_det + xp.linalg.slogdet(products[:-1, :-1])[1]
-        return (log_precisions - log_dets - form) / 2 - self.field.size * xp.log(self.sigma)
+        return (log_precisions - log_dets - form) / 2 - xp.log(self.sigma).sum()
 
 
 class SurveyedField(dist.Distribution):

@@ -7,8 +7,7 @@ import shapely
 import xarray as xr
 from scipy import ndimage
 
-from grenander.inference.cutset import outliers
-from grenander.inference.cutset.jumps import slopes_and_steepness
+from grenander.inference.cutset import jumps, outliers
 from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.models.cutset import Lattice
 from grenander.models.cutset.cuts import NUDGE, cut_numbers
@@ -121,7 +120,8 @@ def gathered(
     cells, cut = np.where(share > 0, summed(values), np.nan), np.zeros((*frame.shape, 2), int)
     cut.flat[cut_numbers(frame.shape, curves)] = 1
     wild = outliers.by_median(cells)
-    slopes, steepness = slopes_and_steepness(np.where(wild, np.nan, cells), cut)
+    slopes, steepness = jumps.slopes_and_steepness(np.where(wild, np.nan, cells), cut)
+    calm = np.where((wild != 0) | (steepness > 0), np.nan, cells)
     # Readings off their site's centre are carried to it along the slope.
     offsets = np.array([summed(axis) for axis in points.T]) - np.indices(frame.shape)[::-1]
     cells -= (slopes * offsets).sum(axis=0)
@@ -130,7 +130,13 @@ def gathered(
         raise InputError(f"{readings['component'].item()} is a plane, with nothing to explain.")
     centres = terms(np.indices(frame.shape)[::-1].reshape(2, -1).T).T.reshape(3, *frame.shape)
     trend = centres * 3 * max(spread, scale) * (boundary == "free")
-    plan = Survey(share, summed(shares * errors**2) + (_FLOOR * scale) ** 2, trend, steepness)
+    plan = Survey(
+        share,
+        summed(shares * errors**2) + (_FLOOR * scale) ** 2,
+        trend,
+        steepness,
+        jumps.relative_roughness(calm, slopes * (boundary == "free")),
+    )
     # Cells of several readings hide a blur, and scattered points do not show one.
     priors = survey_priors(scale, size, blurred=is_grid(readings) and share[share > 0].min() == 1)
     component = SurveyComponent(

@@ -28,7 +28,6 @@ from grenander.workflow.cutset.frame import Frame, pixel_sides, working_frame
 MAX_CELLS = 11_000  # to weigh curves: the search holds covariances between all of them
 _CELLS_A_RAMP = 1.5  # finer cells would only show the ramp, and the correlation of the noise
 _SHARP = 1.8  # pixels
-_BLOB = 7  # cells across: an arc any smaller may only be going round outliers
 
 
 class Observed(NamedTuple):
@@ -36,9 +35,7 @@ class Observed(NamedTuple):
     frame: Frame
     components: Sequence[Component]
     planes: np.ndarray  # (component, y, x), taken off the data
-    parameters: Sequence[
-        np.ndarray
-    ] = ()  # each component's mode under the curves that it was fitted to
+    parameters: Sequence[np.ndarray] = ()  # each component's mode, under the curves it was given
 
     @property
     def surveyed(self) -> bool:
@@ -77,8 +74,11 @@ class Observed(NamedTuple):
             "smeared": self.surveyed,
         }
 
-    def relabelled(self, edges: np.ndarray) -> Self:
-        found = map_in_threads(lambda one: outliers.relabelled(one, edges), self.components)  # type: ignore[arg-type]
+    def relabelled(self, edges: np.ndarray, near: Sequence[np.ndarray] = ()) -> Self:
+        jobs = zip(
+            self.components, near or [one.starts()[0] for one in self.components], strict=True
+        )
+        found = map_in_threads(lambda job: outliers.relabelled(job[0], edges, job[1]), jobs)  # type: ignore[arg-type]
         components, parameters = zip(*found, strict=True)
         return self._replace(components=components, parameters=parameters)
 
@@ -194,12 +194,11 @@ def complete_under(
     return observed._replace(parameters=parameters)
 
 
-def _long_arcs(shape: tuple[int, ...], found: Sequence[starts.Sketch]) -> np.ndarray:
+def _long_arcs(components: Sequence[Component], found: Sequence[starts.Sketch]) -> np.ndarray:
     """The edges of the decisive arcs that are too wide to be blobs."""
-    arcs = [one.arcs[-1][0].points for one in found[1:] if selection.is_decisive(one)]
-    return cut_numbers(
-        shape, [as_xy(one) for one in arcs if np.abs(one - one[:, None]).max() >= _BLOB]
-    )
+    arcs = [one.arcs[-1][0].points for one in found if selection.is_decisive(components, one)]
+    wide = [as_xy(one) for one in arcs if selection.is_wide(one)]
+    return cut_numbers(components[0].lattice.shape, wide)
 
 
 def _heavy_tailed(residuals: np.ndarray) -> bool:
@@ -216,7 +215,7 @@ def searched(
         shape, found = observed.frame.shape, [starts.no_arcs(observed.components)]
         if not any(map(_heavy_tailed, _residuals(observed, union([]), found[0].parameters))):
             found = selection.sketches(rng, observed.components, found)
-            edges, excused = _long_arcs(shape, found), np.zeros(shape, bool)
+            edges, excused = _long_arcs(observed.components, found[1:]), np.zeros(shape, bool)
             # A sketch may miss a site or two of a sharp jump, which the walkers will mend.
             excused[*edge_sites(shape, edges).reshape(-1, 2).T] = (
                 max(map(jump_width, measured.values)) < _SHARP
@@ -226,8 +225,11 @@ def searched(
             if not any((outliers.unexplained(one) & ~excused).any() for one in residuals):
                 return observed, found
     observed = surveyed(measured, boundary, block)
-    found = selection.sketches(rng, observed.components, [starts.no_arcs(observed.components)], 2)
-    observed = observed.relabelled(_long_arcs(observed.frame.shape, found))
-    return observed, selection.sketches(
-        rng, observed.components, [starts.no_arcs(observed.components)]
-    )
+    uncut = starts.no_arcs(observed.components)
+    first = starts.one_more_arc(rng, observed.components, uncut)
+    edges = _long_arcs(observed.components, [first])
+    observed = observed.relabelled(edges, (first if len(edges) else uncut).parameters)
+    found = [starts.no_arcs(observed.components, uncut.parameters)]
+    if len(edges):
+        found.append(first._replace(parameters=list(observed.parameters)))
+    return observed, selection.sketches(rng, observed.components, found)
