@@ -14,7 +14,7 @@ from scipy import special
 from grenander.inference.bridge import bridge
 from grenander.inference.cutset import starts
 from grenander.inference.cutset.component import Component
-from grenander.inference.cutset.outline import backwards, landmarks
+from grenander.inference.cutset.outline import backwards, landmarks, most_typical
 from grenander.inference.cutset.parameters import (
     OFFERS,
     ParameterSampler,
@@ -45,6 +45,10 @@ class FamilySample(NamedTuple):
         """(chain, draw, quantity): what the chains must agree on."""
         marks = landmarks(self.points).reshape(*self.lp.shape, -1)
         return np.concatenate([marks, *map(np.exp, self.parameters)], axis=-1)
+
+    def typical(self, shape: tuple[int, ...]) -> int:
+        """An index into `cutsets`."""
+        return most_typical(shape, self.cutsets, np.concatenate(self.points))
 
 
 def _as_chains(history: np.ndarray) -> np.ndarray:

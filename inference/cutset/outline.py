@@ -44,12 +44,12 @@ def edge_probabilities(shape: tuple[int, ...], cutsets: Sequence[np.ndarray]) ->
     return np.bincount(np.concatenate(cutsets), minlength=2 * shape[0] * shape[1]) / len(cutsets)
 
 
-def most_typical(shape: tuple[int, ...], cutsets: Sequence[np.ndarray]) -> int:
-    """The cutset that shares most with the others, by the F1 score."""
-    chances = edge_probabilities(shape, cutsets)
-    return int(
-        np.argmax([chances[one].sum() / (len(one) + chances.sum() + 1e-9) for one in cutsets])
-    )
+def most_typical(shape: tuple[int, ...], cutsets: Sequence[np.ndarray], points: np.ndarray) -> int:
+    """The draw that shares most edges with the others, by the F1 score, and ends where they do."""
+    chances, ends = edge_probabilities(shape, cutsets), within(shape, points)[:, :, [0, -1]]
+    strays = np.linalg.norm(ends - ends.mean(axis=0), axis=-1).sum(axis=(1, 2))
+    shared, sizes = np.transpose([(chances[one].sum(), len(one)) for one in cutsets])
+    return int(np.argmax((2 * shared - strays) / (sizes + chances.sum() + 1e-9)))
 
 
 def end_regions(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -93,9 +93,10 @@ def compare_cutsets(
         field, variables, errors, geographic: see `read_field`.
         hypotheses: files and `Family` objects; or names mapped to one of those, an (n, 2) array of
             x, y, or a list of such arrays. Curves are in the field's coordinates.
-        boundary: "free" for measured fields; "zero" for one that vanishes beyond its border.
-        block: gather this many pixels a side, and allow extra noise beside the curves. By default
-            both happen only where the sharp model does not fit, to suit the jump's own width.
+        boundary: "free" for measured fields; "zero" for one that vanishes beyond its border;
+            "auto" takes zero only where the field is small on its border and fits that better.
+        block: gather this many pixels a side, and allow for outliers and ramps. By default both
+            happen only where the sharp model does not fit, to suit the jump's own width.
         draws: for each of four chains, which run on if they disagree. Families get twice as many.
         seed: by default a fresh one, which the result records.
     """

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
+import shapely
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from grenander.inference.cutset import outline, selection, starts
 from grenander.inference.cutset.family import FamilySample
-from grenander.inference.cutset.search import along, arc_lengths, as_xy
+from grenander.inference.cutset.search import along, as_xy
 from grenander.models.cutset.cuts import cut_numbers
 from grenander.models.errors import require_count, require_seed
 from grenander.workflow.cutset import tree
@@ -30,7 +31,7 @@ def _strongest_first(observed: Observed, sample: FamilySample) -> FamilySample:
         observed.frame.shape,
         [np.median(one, axis=(0, 1)) for one in sample.parameters],
     )
-    arcs = np.concatenate(sample.points)[outline.most_typical(shape, sample.cutsets)]
+    arcs = np.concatenate(sample.points)[sample.typical(shape)]
     rest = [cut_numbers(shape, list(np.delete(arcs, index, axis=0))) for index in range(len(arcs))]
     order = starts.gains_at(observed.components, parameters).direct(rest).argsort()
     return sample._replace(
@@ -42,6 +43,10 @@ def _jumps(rng: np.random.Generator, observed: Observed, sample: FamilySample) -
     """Draws of the step in the field across each arc: its left less its right, as one walks it."""
     frame, stations = observed.frame, np.linspace(0, 1, _STATIONS)
     chosen = np.linspace(0, len(sample.cutsets) - 1, _JUMP_DRAWS).astype(int)
+    draws = outline.within(frame.shape, np.concatenate(sample.points))
+    # The stations stay put, or doubt about the ends would blur the jump everywhere.
+    typical = shapely.linestrings(draws[sample.typical(frame.shape)])
+    places = shapely.line_interpolate_point(typical[:, None], stations, normalized=True)
     capacity = max(len(sample.cutsets[draw]) for draw in chosen)
     jumps = np.zeros((len(chosen), sample.points.shape[2], len(observed.components), _STATIONS))
     for row, draw in zip(jumps, chosen, strict=True):
@@ -51,8 +56,8 @@ def _jumps(rng: np.random.Generator, observed: Observed, sample: FamilySample) -
             cut = component.cut_by(sample.cutsets[draw], capacity)
             _, field = cut.smoothed(position, int(rng.integers(2**31)), 1)
             reach = max(1, 2.5 * (component.parameters(position).blur or 0))
-            for arc, points in enumerate(outline.within(frame.shape, arcs) @ [1, 1j]):
-                distances = stations * arc_lengths(points)[-1]
+            for arc, points in enumerate(draws[draw] @ [1, 1j]):
+                distances = shapely.LineString(draws[draw, arc]).project(places[arc])
                 ahead = along(points, distances + 1) - along(points, distances - 1)
                 left = reach * 1j * np.exp(1j * np.angle(ahead)) * np.sign(frame.step.prod())
                 probes = along(points, distances) + np.outer([1, -1, 2, -2], left)
@@ -102,7 +107,7 @@ def fit_cutset(
             rng, observed.components, found, count, draws, announce
         )
         sample = _strongest_first(observed, sample)
-        typical = outline.most_typical(observed.frame.shape, sample.cutsets)
+        typical = sample.typical(observed.frame.shape)
         groups = observed.groups() | tree.posterior_groups(
             observed, sample, tree.typical_curves(observed, sample)
         )

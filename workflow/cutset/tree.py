@@ -28,7 +28,7 @@ def without_repeats(points: np.ndarray) -> np.ndarray:
 def typical_curves(observed: Observed, sample: FamilySample) -> list[np.ndarray]:
     """The draw whose edges agree best with the others', up to the border."""
     shape = observed.frame.shape
-    arcs = np.concatenate(sample.points)[outline.most_typical(shape, sample.cutsets)]
+    arcs = np.concatenate(sample.points)[sample.typical(shape)]
     inside = [without_repeats(one) for one in outline.within(shape, arcs)]
     return [observed.frame.from_lattice(one) for one in inside]
 
