@@ -36,7 +36,7 @@ def _derivatives(
 
 
 def _climb(log_joint: LogDensity, start: np.ndarray, precision: float = _PRECISION) -> Mode:
-    """Newton's method, with steps of at most 1.5 in any logarithm."""
+    """Newton's method, with strides of at most 1.5 in any logarithm."""
     position, value = start, log_joint(start)
     for _ in range(60):
         gradient, curvature = _derivatives(log_joint, position, value)
@@ -46,10 +46,15 @@ def _climb(log_joint: LogDensity, start: np.ndarray, precision: float = _PRECISI
         step /= max(1, np.abs(step).max() / 1.5)
         for fraction in 0.4 ** np.arange(8):
             if (higher := log_joint(position + fraction * step)) > value:
-                position, value = position + fraction * step, higher
                 break
         else:
             break
+        # Far from its mode a variance is no quadratic in its logarithm, and Newton falls short.
+        for _ in range(3 * (fraction == 1 and higher > value + 20)):
+            if (further := log_joint(position + (fraction + 1) * step)) <= higher:
+                break
+            fraction, higher = fraction + 1, further
+        position, value = position + fraction * step, higher
     return Mode(position, value)
 
 

@@ -46,6 +46,7 @@ def read_lines(path: PathLike) -> list[tuple[int, str]]:
 
 def split(line: str, separator: str) -> list[str]:
     """The cells, without the empty ones that spreadsheets leave at the end."""
+    line = line.replace("\t", " ") if separator == " " else line
     cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
     cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
@@ -101,7 +102,10 @@ def _rows_without_header(path: PathLike, lines: Sequence[tuple[int, str]], least
                         f"{path}, line {lines[index - 1][0]}: this is no header with the columns x"
                         " and y, and no row of numbers."
                     )
-                return [Row(number, split(text, separator)) for number, text in lines[index:]]
+                return [  # GMT's files mix tabs and spaces
+                    Row(number, split(text, separator if separator in text else " "))
+                    for number, text in lines[index:]
+                ]
     raise InputError(
         f"{path} needs a header with the columns x and y, or {least} columns of numbers that begin"
         " with them."

@@ -52,7 +52,7 @@ class Component(ABC):
 
     def starts(self) -> list[np.ndarray]:
         """The field's roughness put down to the forcing, or to the noise."""
-        shared = {"a": 4 / self.lattice.size, "smear": 0.3}
+        shared = {"a": 4 / self.lattice.size, "smear": 0.3, "leak": 0.01}
         guesses = [
             shared | {"sigma": self.scale, "noise": self.scale / 5, "blur": 0.4},
             shared | {"sigma": self.scale / 5, "noise": self.scale / 1.5, "blur": 1.0},

@@ -31,6 +31,7 @@ from grenander.models.cutset.cuts import edge_numbers, union
 
 _GAIN_AN_EDGE = 10.0  # nats; annealing starts as hot as this
 _RECORDS_A_DRAW = 5  # the most that the walkers run for
+_HOPELESS = Limits(1.05, 100)  # walkers that disagree so much would not be mended
 
 
 class FamilySample(NamedTuple):
@@ -79,7 +80,7 @@ class FamilySampler:
         """Returns a typical cutset."""
         gains, positions = starts.gains_at(self.components, self.parameters), []
         for index in range(self.count):
-            others = sketch._replace(arcs=sketch.arcs[:index] + sketch.arcs[index + 1 :])
+            others = sketch.without(index)
             rivals = sketch.arcs[index][: None if index + 1 == self.count else 1]
             positions.append(
                 starts.starting_positions(
@@ -196,6 +197,8 @@ class FamilySampler:
         for offers in OFFERS[:2]:
             found = self.sample(draws, offers)
             if not can_converge(draws) or chains_agree(found.monitored(), Limits()):
+                break
+            if not chains_agree(landmarks(found.points).reshape(CHAINS, draws, -1), _HOPELESS):
                 break
             for sampler in self.samplers:
                 sampler.improve()

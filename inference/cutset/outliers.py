@@ -22,14 +22,13 @@ def robust_sd(values: np.ndarray) -> float:
     return float(np.median(sizes) / _MEDIAN_SD or sizes.mean()) if sizes.size else 0.0
 
 
-def unexplained(residuals: np.ndarray) -> np.ndarray:
+def unexplained(residuals: np.ndarray, least_sd: float = 0.0) -> np.ndarray:
     """True where a residual is too large for Gaussian ones, among this many.
 
     The scale is the median's: a misfitted jump inflates the fitted one enough to hide itself.
     """
-    return np.abs(residuals) > robust_sd(residuals) * stats.norm.isf(
-        _FALSE_ALARM / (2 * residuals.size)
-    )
+    limit = stats.norm.isf(_FALSE_ALARM / (2 * residuals.size))
+    return np.abs(residuals) > max(robust_sd(residuals), least_sd) * limit
 
 
 def _windows(values: np.ndarray, reach: int) -> np.ndarray:

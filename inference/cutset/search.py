@@ -1,6 +1,7 @@
 """Finding arcs from no initial guess: seeds from a matched filter, grown by exact likelihood."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import ndimage, signal, spatial
 
 from grenander.inference.cutset.gains import Gains
 from grenander.models.cutset.arcs import MARGIN
-from grenander.models.cutset.cuts import edge_numbers, union
+from grenander.models.cutset.cuts import cut_numbers, edge_numbers, union
 
 _SEEDS, _GROWN = 24, 5
 _SEED_LENGTHS = (3.0, 7.0, 14.0)
@@ -68,6 +69,13 @@ def _seeds(forcings: Sequence[np.ndarray]) -> list[np.ndarray]:
     ]
 
 
+def _charges(points: np.ndarray) -> np.ndarray:
+    """For the turns and the length along the last axis: roughly what the prior asks."""
+    steps = np.diff(points)
+    turns = np.angle(steps[..., 1:] * steps[..., :-1].conj() + 1e-30)
+    return np.log1p((turns / _SMOOTH_TURN) ** 2).sum(axis=-1) + np.abs(steps).sum(axis=-1) / 20
+
+
 class _Search:
     def __init__(self, rng: np.random.Generator, gains: Gains, fixed: np.ndarray) -> None:
         self.rng, self.gains, self.fixed = rng, gains, fixed
@@ -79,10 +87,8 @@ class _Search:
         reach = MARGIN / 2
         xy = as_xy(padded).clip(-reach, [width - 1 + reach, height - 1 + reach])
         points = xy @ [1, 1j]
-        steps = np.diff(points)
-        turns = np.angle(steps[:, 1:] * steps[:, :-1].conj() + 1e-30)
+        steps, scores = np.diff(points), -_charges(points)
         walked = np.pad(np.abs(steps).cumsum(axis=1), ((0, 0), (1, 0)))
-        scores = -np.log1p((turns / _SMOOTH_TURN) ** 2).sum(axis=1) - walked[:, -1] / 20
         # An arc that doubles back along a ragged jump would pass for a wider one.
         apart = np.abs(points[:, :, None] - points[:, None])
         simple = (apart >= np.minimum(0.5 * (walked[:, :, None] - walked[:, None]), 4)).all(
@@ -158,6 +164,20 @@ def overlaps(first: np.ndarray, second: np.ndarray, reach: float) -> bool:
     """Whether most of the first polyline runs along the second."""
     dense = [along(one, np.arange(0, arc_lengths(one)[-1] + 0.5, 0.5)) for one in (first, second)]
     return bool(np.median(spatial.KDTree(as_xy(dense[1])).query(as_xy(dense[0]))[0]) < reach)
+
+
+def split_arc(gains: Gains, fixed: np.ndarray, whole: Candidate) -> tuple[Candidate, Candidate]:
+    """Two arcs, without the stretch that may only bridge them. The second's score is the gain."""
+    points, shape = whole.points, gains.lattice.shape
+    stops = range(1, len(points) - 1, len(points) // 24 + 1)
+    pairs = [(points[: first + 1], points[second:]) for first, second in combinations(stops, 2)]
+    options = [(points,), *pairs]
+    cutsets = [union([fixed, cut_numbers(shape, list(map(as_xy, one)))]) for one in options]
+    scores = gains(cutsets) - [sum(map(_charges, one)) for one in options]
+    if not pairs:
+        return whole, whole._replace(score=-np.inf)
+    head, tail = pairs[scores[1:].argmax()]
+    return whole._replace(points=head), Candidate(tail, scores[1:].max() - scores[0])
 
 
 def find_arcs(

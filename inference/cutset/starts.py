@@ -9,7 +9,14 @@ from scipy import special
 from grenander.inference import modes
 from grenander.inference.cutset.component import Component
 from grenander.inference.cutset.gains import Gains
-from grenander.inference.cutset.search import Candidate, along, arc_lengths, as_xy, find_arcs
+from grenander.inference.cutset.search import (
+    Candidate,
+    along,
+    arc_lengths,
+    as_xy,
+    find_arcs,
+    split_arc,
+)
 from grenander.inference.cutset.walkers import WALKERS
 from grenander.inference.parallel import map_in_threads
 from grenander.models.cutset.arcs import COUNT, GENERATOR, ArcPrior, BentArc, RigidArc
@@ -26,6 +33,9 @@ class Sketch(NamedTuple):
 
     def edges(self, shape: tuple[int, ...]) -> np.ndarray:
         return cut_numbers(shape, [as_xy(rivals[0].points) for rivals in self.arcs])
+
+    def without(self, index: int) -> "Sketch":
+        return self._replace(arcs=self.arcs[:index] + self.arcs[index + 1 :])
 
 
 def best_parameters(
@@ -52,7 +62,10 @@ def no_arcs(components: Sequence[Component], near: Sequence[np.ndarray] = ()) ->
 def one_more_arc(
     rng: np.random.Generator, components: Sequence[Component], sketch: Sketch
 ) -> Sketch:
-    """A tear that is left out passes for noise, so the search runs until the parameters settle."""
+    """A new arc, or an old one in two.
+
+    A tear that is left out passes for noise, so the search runs until the parameters settle.
+    """
     shape = components[0].lattice.shape
     fixed, parameters, rivals = sketch.edges(shape), sketch.parameters, list[Candidate]()
     for turn in range(4):
@@ -62,12 +75,18 @@ def one_more_arc(
             if turn < 2
         ]
         known = [rival.points for rival in rivals if rival.score > 5]
-        rivals = find_arcs(rng, gains_at(components, parameters), forcings, fixed, known)
+        gains = gains_at(components, parameters)
+        rivals = find_arcs(rng, gains, forcings, fixed, known)
         found = Sketch([*sketch.arcs, rivals], parameters)
+        for index, (whole, *_) in enumerate(() if turn else sketch.arcs):
+            head, tail = split_arc(gains, sketch.without(index).edges(shape), whole)
+            if tail.score > rivals[0].score:
+                return Sketch([*sketch.without(index).arcs, [head], [tail]], parameters)
         if rivals[0].score < 20:
             return found
         edges, before = found.edges(shape), parameters
-        parameters = best_parameters(components, edges)
+        # Those of no cut may be a poor mode, from which there is no way up.
+        parameters = best_parameters(components, edges, before if turn or sketch.arcs else ())
         cut = [one.cut_by(edges) for one in components]
         progress = sum(
             one.log_joint(new) - one.log_joint(old)

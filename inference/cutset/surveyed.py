@@ -55,10 +55,12 @@ class SurveyComponent(Component):
         return Conditional(self.cutset, plan, self.parameters(position), self.field)
 
     def log_joint(self, position: np.ndarray) -> float:
-        few = self.cutset.capacity <= _CAPACITANCE_EDGES
-        log_det = _operator_log_det if few else survey.operator_log_det
+        values = self.parameters(position)
         with np.errstate(all="ignore"):
-            value = float(log_det(self.cutset, self.parameters(position).a))
+            if self.cutset.capacity <= _CAPACITANCE_EDGES and values.leak is None:
+                value = float(_operator_log_det(self.cutset, values.a))
+            else:
+                value = survey.operator_log_det(self.cutset, values.a, values.leak)
             try:
                 value += self._law(position).log_density_less_det() + self._prior.log_joint(
                     position

@@ -45,9 +45,12 @@ class SurveyParameters(NamedTuple):
     noise: Any
     smear: Any = 0.0  # more noise, as a multiple of each site's steepness
     blur: Any = None  # as a Gaussian's width, but B reaches only the nearest sites
+    leak: Any = None  # a cut edge keeps leak / (1 + leak) of its pull
 
 
-def survey_priors(scale: float, sites: int, *, blurred: bool) -> SurveyParameters:
+def survey_priors(
+    scale: float, sites: int, *, blurred: bool, leaky: bool = False
+) -> SurveyParameters:
     """Wide priors for a field whose `roughness` is `scale`."""
     return SurveyParameters(
         sigma=dist.LogNormal(np.log(scale), 2.0),
@@ -55,6 +58,7 @@ def survey_priors(scale: float, sites: int, *, blurred: bool) -> SurveyParameter
         noise=dist.HalfNormal(scale),
         smear=dist.LogNormal(np.log(0.1), 1.5),
         blur=blur_prior() if blurred else None,
+        leak=dist.LogNormal(np.log(1e-3), 5.0) if leaky else None,
     )
 
 
@@ -75,9 +79,11 @@ def _cuts(cutset: Cutset) -> Stencil:
     }
 
 
-def operator_stencil(cutset: Cutset, a: Any) -> Stencil:
+def operator_stencil(cutset: Cutset, a: Any, leak: Any = None) -> Stencil:
     """L(c)."""
     cuts, ones = _cuts(cutset), np.ones(cutset.lattice.shape)
+    if leak is not None:
+        cuts = {step: cut / (1 + leak) for step, cut in cuts.items()}
     pulls = {step: (cut - shifted(ones, step)) / 4 for step, cut in cuts.items()}
     degree = (
         -sum(pulls.values()) if cutset.lattice.boundary == "free" else 1 - sum(cuts.values()) / 4
@@ -102,10 +108,10 @@ def _blur_stencil(lattice: Lattice, blur: Any) -> Stencil:
     }
 
 
-def operator_log_det(cutset: Cutset, a: Any) -> Any:
+def operator_log_det(cutset: Cutset, a: Any, leak: Any = None) -> Any:
     """log det L(c), for however many edges."""
-    half = {step: one for step, one in operator_stencil(cutset, a).items() if step >= (0, 0)}
-    return banded.factor(half).log_det
+    whole = operator_stencil(cutset, a, leak)
+    return banded.factor({step: one for step, one in whole.items() if step >= (0, 0)}).log_det
 
 
 class Conditional:
@@ -117,7 +123,7 @@ class Conditional:
         self.xp = xp = stencil.namespace(cutset, survey, parameters, field)
         self.trend, self.field = survey.trend, field
         self.sigma = parameters.sigma * survey.roughness * np.ones(cutset.lattice.shape)
-        self.operator = operator_stencil(cutset, parameters.a)
+        self.operator = operator_stencil(cutset, parameters.a, parameters.leak)
         self.blur = _blur_stencil(cutset.lattice, parameters.blur)
         variance = parameters.noise**2 * survey.share + survey.variance
         variance += (parameters.smear * survey.steepness) ** 2
@@ -211,5 +217,5 @@ def survey_model(
 ) -> Array:
     """Sites: the parameters that have a prior, the factor `log_det`, and `field`."""
     parameters = SurveyParameters(*sample_parameters(priors))
-    numpyro.factor("log_det", operator_log_det(cutset, parameters.a))
+    numpyro.factor("log_det", operator_log_det(cutset, parameters.a, parameters.leak))
     return numpyro.sample("field", SurveyedField(cutset, survey, parameters), obs=field)

@@ -138,7 +138,8 @@ def gathered(
         jumps.relative_roughness(calm, slopes * (boundary == "free")),
     )
     # Cells of several readings hide a blur, and scattered points do not show one.
-    priors = survey_priors(scale, size, blurred=is_grid(readings) and share[share > 0].min() == 1)
+    blurred = is_grid(readings) and share[share > 0].min() == 1
+    priors = survey_priors(scale, size, blurred=blurred, leaky=bool(cut.any()))
     component = SurveyComponent(
         Lattice(frame.shape, boundary), plan, np.nan_to_num(cells), scale, priors
     )

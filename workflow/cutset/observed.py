@@ -196,8 +196,8 @@ def complete_under(
 
 def _long_arcs(components: Sequence[Component], found: Sequence[starts.Sketch]) -> np.ndarray:
     """The edges of the decisive arcs that are too wide to be blobs."""
-    arcs = [one.arcs[-1][0].points for one in found if selection.is_decisive(components, one)]
-    wide = [as_xy(one) for one in arcs if selection.is_wide(one)]
+    decisive = [[]] + [one.arcs for one in found if selection.is_decisive(components, one)]
+    wide = [as_xy(one[0].points) for one in decisive[-1] if selection.is_wide(one[0].points)]
     return cut_numbers(components[0].lattice.shape, wide)
 
 

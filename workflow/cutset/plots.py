@@ -31,6 +31,7 @@ def _frame(axes: Axes, values: xr.DataArray) -> None:
     axes.set_xlabel(_label("x", values["x"]), parse_math=False)
     axes.set_ylabel(_label("y", values["y"]), parse_math=False)
     axes.set_aspect("equal")
+    axes.locator_params("x", nbins=4)  # longitudes and eastings are long
     axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())  # curves may run off the field
 
 

@@ -18,8 +18,9 @@ from grenander.workflow.report import Section
 
 _PARAMETERS = (
     "sigma is the field's roughness, and 1 / (2 √a) sites its range. noise is white; smear, where"
-    " present, is further noise on ramps, as a share of their steps. blur is a width in pixels, and under 0.4 means"
-    " none. Where readings were gathered in cells, a site is a cell."
+    " present, is further noise on ramps, as a share of their steps. blur is a width in pixels,"
+    " and under 0.4 means none. leak, where present, is the pull across the curves; 1 is half that"
+    " elsewhere. Where readings were gathered in cells, a site is a cell."
 )
 
 

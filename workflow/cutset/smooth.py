@@ -21,7 +21,7 @@ from grenander.workflow.cutset.frame import Frame
 from grenander.workflow.cutset.smoothing import Smoothing
 from grenander.workflow.files import PathLike
 
-_MAX_PIXELS, _MAX_CELLS = 256**2, 200**2  # for a grid with gaps or outliers; for scattered points
+_MAX_PIXELS, _MAX_CELLS = 256**2, 150**2  # for a grid with gaps or outliers; for scattered points
 _CELLS_A_SPACING = 2
 _STORED_VALUES = 2**23  # of draws
 _SETTINGS = 10  # draws of the curves and the parameters, among which those of the field are shared

@@ -1,17 +1,18 @@
 """The result of smoothing a field across its curves."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
-from scipy import ndimage
+from scipy import spatial, stats
 
 from grenander.models.errors import InputError
 from grenander.workflow.cutset import verdict
 from grenander.workflow.cutset.cells import interpolated
-from grenander.workflow.cutset.field import in_own_axes
+from grenander.workflow.cutset.field import in_own_axes, is_grid
 from grenander.workflow.cutset.frame import Frame
 from grenander.workflow.cutset.tree import curves_in
 from grenander.workflow.files import finite_numbers
@@ -33,30 +34,58 @@ class Smoothing(Result):
         """`mean`, `sd` and `draws`, on the input's own axes; several go by `component`."""
         return in_own_axes(self.tree["field"].to_dataset(), variable(self.tree, "measured/field"))
 
+    def _at(self, places: np.ndarray) -> xr.Dataset:
+        """`mean`, `sd`, and the `variance` that the model gives a reading about the field."""
+        grid, noise = self.tree["field"].to_dataset(), self._mean_parameters
+        frame = Frame.of(grid)
+        sites, curves = frame.to_lattice(places), [frame.to_lattice(one) for one in self.curves]
+        found = xr.Dataset(
+            {
+                name: (("component", "point"), interpolated(grid[name].values, sites, curves))
+                for name in ("mean", "sd")
+            },
+            {"component": grid["component"]},
+        )
+        variance = 0 * found["sd"] + noise["noise"] ** 2
+        if (steepness := self.tree["observed_data"].get("steepness")) is not None:
+            seen = variable(self.tree, "observed_data/field").notnull().values
+            cells = Frame.of(steepness).to_lattice(places)[:, ::-1]
+            steep = [  # a gap has none of its own
+                one[known][spatial.KDTree(np.argwhere(known)).query(cells, 4)[1]].max(axis=1)
+                for one, known in zip(steepness.values, seen, strict=True)
+            ]
+            variance += (noise["smear"] * variance.copy(data=steep)) ** 2
+        return found.assign(variance=variance)
+
+    @cached_property
+    def _scatter(self) -> xr.DataArray | float:
+        """The further variance that points show within a cell, where the model sees one value.
+
+        It is the least that puts 90% of the residuals within their 90% intervals.
+        """
+        measured = variable(self.tree, "measured/field")
+        if is_grid(measured):
+            return 0.0
+        fitted = self._at(np.c_[measured["x"], measured["y"]])
+        expected = (fitted["variance"] + measured["error"] ** 2 - fitted["sd"] ** 2).clip(0)
+        excess = ((measured - fitted["mean"]) / stats.norm.isf(0.05)) ** 2 - expected
+        return excess.quantile(0.9, "point").drop_vars("quantile").clip(0)
+
     def predict(self, points: ArrayLike) -> xr.Dataset:
         """At (n, 2) points x, y, from the sites on their own side of the curves.
 
         `sd` is that of the field; `reading_sd` that of a new reading, but for its own known error.
         """
-        places, grid = finite_numbers(points, "The points"), self.tree["field"].to_dataset()
+        places = finite_numbers(points, "The points")
         if places.ndim != 2 or places.shape[1] != 2:
             raise InputError(f"Points are an (n, 2) array of x, y, not shape {places.shape}.")
-        frame, noise = Frame.of(grid), self.tree["parameters"].to_dataset().mean("setting")
-        curves = [frame.to_lattice(one) for one in self.curves]
-        mean, sd = (
-            xr.DataArray(
-                interpolated(grid[name].values, frame.to_lattice(places), curves),
-                {"component": grid["component"]},
-                ("component", "point"),
-            )
-            for name in ("mean", "sd")
-        )
-        variance = sd**2 + noise["noise"] ** 2
-        if (steepness := self.tree["observed_data"].get("steepness")) is not None:
-            near = ndimage.maximum_filter(steepness.values, (1, 3, 3))  # a gap has none of its own
-            steep = interpolated(near, Frame.of(steepness).to_lattice(places), [])
-            variance += (noise["smear"] * mean.copy(data=steep)) ** 2
-        return xr.Dataset({"mean": mean, "sd": sd, "reading_sd": np.sqrt(variance)})
+        found = self._at(places)
+        variance = found["sd"] ** 2 + found["variance"] + self._scatter
+        return found.drop_vars("variance").assign(reading_sd=np.sqrt(variance))
+
+    @property
+    def _mean_parameters(self) -> xr.Dataset:
+        return self.tree["parameters"].to_dataset().drop_vars("effective_draws").mean("setting")
 
     @property
     def headline(self) -> str:
@@ -81,8 +110,7 @@ class Smoothing(Result):
         )
 
     def details(self) -> dict[str, Any]:
-        means = self.tree["parameters"].to_dataset().drop_vars("effective_draws").mean("setting")
-        return {"parameters": means.to_dataframe().to_dict("index")}
+        return {"parameters": self._mean_parameters.to_dataframe().to_dict("index")}
 
     def write_extras(self, paths: list[Path]) -> None:
         self.field.to_netcdf(paths[0], engine="h5netcdf")

@@ -58,9 +58,9 @@ def data_cautions(tree: xr.DataTree, residuals: xr.DataArray, block: int) -> lis
             f"{count} values were taken for outliers, and count for next to nothing. If they form"
             " a line in the picture of residuals, it may be a tear that the curves lack."
         )
-    if count := sum(int(unexplained(one).sum()) for one in residuals.values):
+    if count := sum(int(unexplained(one, least_sd=1).sum()) for one in residuals.values):
         found.append(
-            f"The model does not fit everywhere: {count} residuals are too large for it, so odds"
+            f"The model does not fit everywhere: it cannot explain {count} of the residuals, so odds"
             " and intervals are overstated. A line of them is a tear that the curves lack; a patch"
             " is a region rougher than the rest."
         )
