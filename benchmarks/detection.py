@@ -38,8 +38,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=["noiseless", "noisy", "uncut"])
     parser.add_argument("--fields", type=int, default=50)
+    parser.add_argument("--first", type=int, default=2000, help="seed")
     options, results = parser.parse_args(), []
-    for seed in range(1000, 1000 + options.fields):
+    for seed in range(options.first, options.first + options.fields):
         start = time.perf_counter()
         results.append(one_field(options.study, seed))
         print(seed, *np.round(results[-1], 2), f"{time.perf_counter() - start:.0f} s", flush=True)

@@ -23,6 +23,7 @@ from grenander.inference.cutset.parameters import (
     sample_parameters,
 )
 from grenander.inference.cutset.proposal import ArcProposal, log_prior_ratio, turned
+from grenander.inference.cutset.search import Candidate
 from grenander.inference.cutset.walkers import WALKERS, Walkers
 from grenander.inference.diagnostics import CHAINS, Limits, chains_agree, rhat_and_ess
 from grenander.inference.importance import Evidence, estimate_evidence
@@ -31,6 +32,7 @@ from grenander.models.cutset.cuts import edge_numbers, union
 
 _GAIN_AN_EDGE = 10.0  # nats; annealing starts as hot as this
 _RECORDS_A_DRAW = 5  # the most that the walkers run for
+_IDLE = 5.0  # nats of gain, which would not pay for an arc's place
 _HOPELESS = Limits(1.05, 100)  # walkers that disagree so much would not be mended
 
 
@@ -107,6 +109,17 @@ class FamilySampler:
         self.history, self.values = walkers.run(25)
         return typical()
 
+    def without_idle_arc(self) -> starts.Sketch | None:
+        """The others, if one arc has been left with nothing to explain."""
+        walkers, none = self.walkers, [union([])] * WALKERS
+        rest = np.array([walkers.gains.direct(walkers.cutsets(arc, none)) for arc in walkers.arcs])
+        if np.median(walkers.values - rest.max(axis=0)) > _IDLE:
+            return None
+        idle, best = np.unravel_index(rest.argmax(), rest.shape)
+        arcs = self.prior.placed(self.history[-1, best])[0] @ [1, 1j]
+        lines = [[Candidate(one[np.r_[True, np.diff(one) != 0]], 0.0)] for one in arcs]
+        return starts.Sketch(lines, self.parameters).without(int(idle))
+
     def _run(self, records: int) -> None:
         history, values = self.walkers.run(records)
         self.history = np.concatenate([self.history, history])
@@ -159,7 +172,7 @@ class FamilySampler:
                 bridge(on_chains, np.concatenate(gains) + log_prior_ratio(proposals, offered))
             )
         values, errors = np.transpose(estimates)
-        return values.mean(), max(float(np.hypot(*errors)), np.ptp(values)) / 2
+        return values.mean(), float(np.maximum(np.hypot(*errors), np.ptp(values))) / 2
 
     def sample(self, draws: int, offers: int = OFFERS[0]) -> FamilySample:
         """`draws` for each chain, after as long a run as makes them worth over half as many."""
@@ -174,7 +187,8 @@ class FamilySampler:
         means = [special.logsumexp(one.log_weights, axis=1, b=1 / offers) for one in offered]
         log_weights = (sum(means) - values).reshape(CHAINS, draws)
         mean, mean_error, pareto_k = estimate_evidence(log_weights.ravel())
-        mean_error *= np.sqrt(max(log_weights.size / max(rhat_and_ess(log_weights)[1], 1), 1))
+        worth = float(rhat_and_ess(log_weights)[1])
+        mean_error *= max(log_weights.size / max(worth, 1.0), 1.0) ** 0.5
         kept = resampled(self.rng, log_weights, draws)
         parameters, lp = [], np.zeros(kept.shape)
         for one in offered:

@@ -8,6 +8,7 @@ from grenander.inference.cutset.outliers import local_median, local_sd, robust_s
 _LONGEST_STRIDE = 3  # sites, over a gap
 _REACH = 7  # of the median slope: well beyond a ramp's width
 _UNUSUAL = 3.5  # standard deviations
+_WINDOW = (1.0, 2.0, 3.0, 3.0, 3.0, 2.0, 1.0)
 _ROUGHER = 2.0  # times the usual bend, which a stationary field does not reach by chance
 
 
@@ -70,9 +71,7 @@ def relative_roughness(field: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     wide = np.pad(field, 1, constant_values=np.nan)
     squares = np.array([np.diff(wide[1:-1], 2, 1), np.diff(wide[:, 1:-1], 2, 0)]) ** 2
     totals, counts = (
-        ndimage.correlate(
-            one.sum(axis=0), np.outer(*[[1.0, 2, 3, 3, 3, 2, 1]] * 2), mode="constant"
-        )
+        ndimage.correlate(one.sum(axis=0), np.outer(_WINDOW, _WINDOW), mode="constant")
         for one in (np.nan_to_num(squares), 1.0 * np.isfinite(squares))
     )
     if not (known := (counts > 20) & (totals > 0)).any():

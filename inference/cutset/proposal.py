@@ -33,7 +33,7 @@ def _headings(prior: ArcPrior, positions: np.ndarray) -> np.ndarray:
 
 
 class _Cluster(NamedTuple):
-    count: int
+    angles: int
     heading: float
     members: int
     law: StudentMixture
@@ -82,7 +82,7 @@ class ArcProposal:
         chosen = rng.choice(len(self.shares), count, p=self.shares)
         for index, cluster in enumerate(self.clusters):
             if len(rows := np.flatnonzero(chosen == index)):
-                values = np.insert(cluster.law.draw(rng, len(rows)), COUNT, cluster.count, axis=1)
+                values = np.insert(cluster.law.draw(rng, len(rows)), COUNT, cluster.angles, axis=1)
                 # Beyond half a turn `log_density` does not look, so the draw is void.
                 values[np.abs(_headings(self.prior, values) - cluster.heading) > np.pi, 0] = np.nan
                 positions[rows, : values.shape[1]] = values
@@ -92,18 +92,16 @@ class ArcProposal:
         total = np.log(self.shares[-1]) + log_priors
         names = np.concatenate([positions, self.prior.reversed(positions)])
         for share, cluster in zip(self.shares, self.clusters, strict=False):
-            (rows,) = np.nonzero((positions[:, COUNT] == cluster.count) & np.isfinite(log_priors))
+            (rows,) = np.nonzero((positions[:, COUNT] == cluster.angles) & np.isfinite(log_priors))
             if len(rows):
                 both = names[np.concatenate([rows, rows + len(positions)])]
-                values = _coordinates(self.prior, both, cluster.count, cluster.heading)
+                values = _coordinates(self.prior, both, cluster.angles, cluster.heading)
                 either = np.logaddexp(*cluster.law.log_density(values).reshape(2, -1))
                 total[rows] = np.logaddexp(total[rows], either + np.log(share / 2))
         return total
 
 
-def log_prior_ratio(
-    proposals: Sequence[ArcProposal], positions: Sequence[np.ndarray]
-) -> np.ndarray:
+def log_prior_ratio(proposals: Sequence[ArcProposal], positions: np.ndarray) -> np.ndarray:
     """log(prior / proposal) for sets of arcs of one prior, in whichever order they are listed."""
     log_priors = [proposals[0].prior.placed(one)[1] for one in positions]
     table = [

@@ -18,6 +18,7 @@ _BROOD = 48
 _PATIENCE = 6  # rounds without progress
 _STEP = 3.0  # pixels between new vertices
 _SMOOTH_TURN = 0.15  # radians
+_AN_ARC = 8.0  # nats: a further arc costs at least this much in evidence
 
 
 class Candidate(NamedTuple):
@@ -178,6 +179,17 @@ def split_arc(gains: Gains, fixed: np.ndarray, whole: Candidate) -> tuple[Candid
         return whole, whole._replace(score=-np.inf)
     head, tail = pairs[scores[1:].argmax()]
     return whole._replace(points=head), Candidate(tail, scores[1:].max() - scores[0])
+
+
+def joined_arc(
+    rng: np.random.Generator, gains: Gains, fixed: np.ndarray, first: Candidate, second: Candidate
+) -> Candidate | None:
+    """One arc that does nearly as well as both. The second's score is given the first."""
+    search = _Search(rng, gains, fixed)
+    both, apart = search.joined(first, second), search.best([first.points]).score + second.score
+    if both.score > apart - second.score - 30:
+        both = search.grow(both)
+    return both if both.score > apart - _AN_ARC else None
 
 
 def find_arcs(

@@ -69,7 +69,10 @@ def sketches(
 ) -> list[Sketch]:
     """`found`, with 0, 1, … arcs, carried on up to the first that is not decisive."""
     while len(found) <= MAX_ARCS and (len(found) == 1 or is_decisive(components, found[-1])):
-        extend(rng, components, found, len(found))
+        last = extend(rng, components, found, len(found))
+        promising = len(last.arcs) > 1 and _is_promising(components, last)
+        if promising and (joined := starts.one_arc_fewer(rng, components, last)):
+            found[-2:] = [joined]
     return found
 
 
@@ -119,6 +122,11 @@ def choose_arcs(
             if evidence[arcs].log_evidence + LOG_ODDS_AN_ARC < evidence[count].log_evidence:
                 break
             count, best = arcs, rival
+        # An arc may have won only by making up for a flaw in another, which is now mended.
+        while best is not None and count > 1 and (fewer := best.without_idle_arc()):
+            count, evidence = count - 1, {0: evidence[0]}
+            found[count:] = [fewer]
+            best = sampler(count)
     elif count:
         best = sampler(count)
     announce("Drawing")

@@ -15,6 +15,7 @@ from grenander.inference.cutset.search import (
     arc_lengths,
     as_xy,
     find_arcs,
+    joined_arc,
     split_arc,
 )
 from grenander.inference.cutset.walkers import WALKERS
@@ -97,6 +98,20 @@ def one_more_arc(
     return found._replace(parameters=parameters)
 
 
+def one_arc_fewer(
+    rng: np.random.Generator, components: Sequence[Component], sketch: Sketch
+) -> Sketch | None:
+    """If the last arc only carries on an earlier one."""
+    gains, earlier = gains_at(components, sketch.parameters), sketch.without(len(sketch.arcs) - 1)
+    for index, (first, *_) in enumerate(earlier.arcs):
+        rest = earlier.without(index)
+        if both := joined_arc(
+            rng, gains, rest.edges(gains.lattice.shape), first, sketch.arcs[-1][0]
+        ):
+            return rest._replace(arcs=[*rest.arcs, [both]])
+    return None
+
+
 def _bent_position(rng: np.random.Generator, prior: BentArc, points: np.ndarray) -> np.ndarray:
     length = min(arc_lengths(points)[-1], GENERATOR * (prior.capacity - 1))
     position = np.zeros((1, 5 + prior.capacity))
@@ -142,7 +157,7 @@ def starting_positions(
     """A position for each walker, given the edges of the `others` arcs."""
     scores = np.array([rival.score for rival in rivals])
     tries = []
-    for index in rng.choice(len(rivals), _TRIES, p=special.softmax(scores / 3)):
+    for index in rng.choice(len(rivals), _TRIES, p=special.softmax(scores / 3)).tolist():
         points = rivals[index].points
         if isinstance(prior, BentArc):
             tries.append(_bent_position(rng, prior, points))

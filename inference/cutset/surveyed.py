@@ -104,5 +104,5 @@ class SurveyComponent(Component):
     ) -> tuple[np.ndarray, np.ndarray]:
         law, rng = self._law(position), np.random.default_rng(seed)
         white = rng.normal(size=(2, count, *self.lattice.shape))
-        errors = law.errors(*white, rng.normal(size=(count, len(law.trend))))
+        errors = law.errors(white[0], white[1], rng.normal(size=(count, len(law.trend))))
         return self._fitted(law), self._fitted(law) + errors

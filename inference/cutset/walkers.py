@@ -114,7 +114,7 @@ class Walkers:
             shape = (records, STEPS_A_RECORD)
             schedules.append(self.rng.choice(len(shares), shape, p=shares / shares.sum()))
         positions, values = [], []
-        for record in np.stack(schedules, axis=-1):
+        for record in np.stack(schedules, axis=-1).tolist():
             for kinds in record:
                 for arc, kind in zip(self.arcs, kinds, strict=True):
                     self._step(arc, kind, heat, adaptation)

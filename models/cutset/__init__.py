@@ -3,23 +3,33 @@
 # ArviZ leaves a lazy stub of NumPyro behind, which breaks if a submodule is imported first.
 import numpyro  # noqa: F401
 
+from grenander.models.cutset.arcs import BentArc, RigidArc
 from grenander.models.cutset.cuts import Cutset, cut_edges, make_cutset
 from grenander.models.cutset.density import CutsetField, FieldParameters
 from grenander.models.cutset.exact import log_det, log_likelihood, simulate
 from grenander.models.cutset.lattice import Lattice
 from grenander.models.cutset.model import FieldPriors, cutset_model, priors_from_data
+from grenander.models.cutset.relaxed import edges_near, relaxed_model
+from grenander.models.cutset.survey import Survey, SurveyParameters, survey_model
 
 __all__ = [
+    "BentArc",
     "Cutset",
     "CutsetField",
     "FieldParameters",
     "FieldPriors",
     "Lattice",
+    "RigidArc",
+    "Survey",
+    "SurveyParameters",
     "cut_edges",
     "cutset_model",
+    "edges_near",
     "log_det",
     "log_likelihood",
     "make_cutset",
     "priors_from_data",
+    "relaxed_model",
     "simulate",
+    "survey_model",
 ]

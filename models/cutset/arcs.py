@@ -111,12 +111,12 @@ class ArcPrior(ABC):
         length = numpyro.sample(
             "length", dist.LogNormal(math.log(self.median_length), self.length_sd)
         )
-        points = self._model_shape(length, numpyro.sample("pose", dist.Uniform(-np.pi, np.pi)))  # type: ignore[arg-type]
+        points = self._model_shape(length, numpyro.sample("pose", dist.Uniform(-np.pi, np.pi)))
         middle, play = self._room(points)
         location = numpyro.sample(
             "location", dist.Uniform(middle - play, middle + play).to_event(1)
         )
-        return numpyro.deterministic("points", points + location[None])  # type: ignore[return-value,index]
+        return numpyro.deterministic("points", points + location[None])
 
     def _shared_sites(self, position: np.ndarray, length: float) -> dict[str, Any]:
         pose = (position[self.first_angle] + np.pi) % (2 * np.pi) - np.pi
@@ -273,4 +273,4 @@ class BentArc(ArcPrior):
         law = dist.MultivariateStudentT(_TAIL, jnp.zeros(self.capacity - 1), self.turn_scale)
         headings = jnp.append(pose, numpyro.sample("turns", law)).cumsum()
         shares = jnp.diff(jnp.clip(jnp.arange(self.capacity + 1) - trim, 0, length / GENERATOR))
-        return arc_points(jnp.outer(shares, np.eye(2)[0]), headings, GENERATOR, jnp.zeros(2))
+        return arc_points(jnp.outer(shares, jnp.eye(2)[0]), headings, GENERATOR, jnp.zeros(2))

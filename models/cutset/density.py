@@ -63,7 +63,7 @@ def _spectra(lattice: Lattice, parameters: FieldParameters) -> _Spectra:
     couplings[2] -= 1  # the block −DᵀD of C⁻¹
     if smear is not None:
         filters.append(-1 / variance * smear)
-        couplings += [smear * one for one in filters]
+        couplings += [jnp.multiply(smear, one) for one in filters]
     return _Spectra(variance, jnp.stack(filters), jnp.stack(couplings))
 
 

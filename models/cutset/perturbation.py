@@ -69,7 +69,7 @@ def log_det_an_edge(a: ArrayLike) -> Array:
     large, small = jnp.add(1.0, a), jnp.sqrt(jnp.multiply(a, jnp.add(2.0, a)))
     for _ in range(12):
         large, small = (large + small) / 2, jnp.sqrt(large * small)
-    return -(1 - a / large) / 2
+    return (jnp.divide(a, large) - 1) / 2
 
 
 def curve_integral_log_det(cutset: Cutset, a: ArrayLike) -> Array:

@@ -6,6 +6,7 @@ between 0 and 1, and the determinant is that of the same weighted operator.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -52,7 +53,7 @@ def relaxed_model(
     arcs: Sequence[ArcPrior],
     candidates: Cutset,
     priors: FieldPriors,
-    field: Array | None = None,
+    field: Any = None,
     softness: float = 0.15,
     determinant: str = "exact",
 ) -> Array:

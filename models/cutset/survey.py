@@ -66,6 +66,7 @@ def _cuts(cutset: Cutset) -> Stencil:
     """One where the edge from a site along a step is cut."""
     steps = cutset.edges[:, 1] - cutset.edges[:, 0]
     index, shape = (steps[:, 0], *cutset.edges[:, 0].T), (2, *cutset.lattice.shape)
+    cuts: Any
     if isinstance(steps, np.ndarray):
         np.add.at(cuts := np.zeros(shape), index, steps.sum(axis=1))
     else:

@@ -125,6 +125,10 @@ class CurveFit(Result):
             self.tree, self.diagnostics, row["standard_error"], row["pareto_k"]
         )
         advice = "Run again with more --draws" + ", or fewer --arcs" * (len(self.curves) > 1)
+        if self.curves:
+            ends = variable(self.tree, "posterior/ends").mean("draw").values
+            apart = np.linalg.norm(ends - ends[:, None], axis=-1).max()
+            advice += f". The chains put the ends up to {apart:.2g} apart"
         return [f"The draws are too few: {'; '.join(faults)}. {advice}."] * bool(faults)
 
     @property

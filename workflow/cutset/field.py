@@ -28,7 +28,7 @@ from grenander.workflow.files import (
 MIN_SIDE, MAX_SIDE = 8, 2048
 _NETCDF_STARTS = (b"CDF", b"\x89HD")
 
-FieldLike = PathLike | xr.Dataset | xr.DataArray | pd.DataFrame | ArrayLike
+type FieldLike = PathLike | xr.Dataset | xr.DataArray | pd.DataFrame | ArrayLike
 
 
 def _axis(array: xr.DataArray, dimension: str, name: str) -> tuple:

@@ -196,8 +196,9 @@ def complete_under(
 
 def _long_arcs(components: Sequence[Component], found: Sequence[starts.Sketch]) -> np.ndarray:
     """The edges of the decisive arcs that are too wide to be blobs."""
-    decisive = [[]] + [one.arcs for one in found if selection.is_decisive(components, one)]
-    wide = [as_xy(one[0].points) for one in decisive[-1] if selection.is_wide(one[0].points)]
+    decisive = [one for one in found if selection.is_decisive(components, one)]
+    arcs = [rivals[0].points for last in decisive[-1:] for rivals in last.arcs]
+    wide = [as_xy(one) for one in arcs if selection.is_wide(one)]
     return cut_numbers(components[0].lattice.shape, wide)
 
 

@@ -38,7 +38,7 @@ def _frame(axes: Axes, values: xr.DataArray) -> None:
 def show_field(axes: Axes, values: xr.DataArray, name: object, **style: Any) -> Axes:
     """A (y, x) grid, or scattered points."""
     low, high = np.nanquantile(values, [0.002, 0.998])
-    style = {"cmap": "viridis", "vmin": low, "vmax": high, "rasterized": True} | style
+    style = {"cmap": "viridis", "vmin": low, "vmax": high, "rasterized": True, **style}
     if "point" in values.dims:
         size = np.clip(30_000 / values.size, 1, 30)
         marks: Any = axes.scatter(values["x"], values["y"], size, values, linewidths=0, **style)

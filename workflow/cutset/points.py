@@ -94,6 +94,7 @@ def read_points(
     source: PathLike | pd.DataFrame, variables: Sequence[str], errors: Sequence[str]
 ) -> xr.DataArray:
     """(component, point), with the coordinates x, y and `error`."""
+    rows: list[tables.Row]
     if isinstance(source, pd.DataFrame):
         label, rows, headings = "The table", [], [tables.heading(str(name)) for name in source]
         if not all(set(names) & set(headings) for names in (X_NAMES, Y_NAMES)):

@@ -47,7 +47,7 @@ class Smoothing(Result):
             {"component": grid["component"]},
         )
         variance = 0 * found["sd"] + noise["noise"] ** 2
-        if (steepness := self.tree["observed_data"].get("steepness")) is not None:
+        if (steepness := self.tree["observed_data"].to_dataset().get("steepness")) is not None:
             seen = variable(self.tree, "observed_data/field").notnull().values
             cells = Frame.of(steepness).to_lattice(places)[:, ::-1]
             steep = [  # a gap has none of its own

@@ -39,7 +39,7 @@ def curves_group(curves: Sequence[np.ndarray]) -> xr.Dataset:
     return xr.Dataset({"points": (("point", "axis"), points), "curve": ("point", which)}, AXES)
 
 
-def curves_in(group: xr.Dataset | xr.DataTree) -> list[np.ndarray]:
+def curves_in(group: xr.Dataset) -> list[np.ndarray]:
     which = group["curve"].values
     return [group["points"].values[which == index] for index in np.unique(which)]
 

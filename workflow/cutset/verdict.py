@@ -20,7 +20,7 @@ _PRECISE_FOR_ARCS = 2.0  # here k is that of the correction alone, a small part 
 def chain_diagnostics(tree: xr.DataTree) -> ChainDiagnostics:
     posterior = tree["posterior"].to_dataset()
     draws = [one.values.reshape(*one.shape[:2], -1) for one in posterior.data_vars.values()]
-    diverging = tree["sample_stats"].get("diverging", np.zeros(0))
+    diverging = tree["sample_stats"].to_dataset().get("diverging", np.zeros(0))
     return diagnose(np.concatenate(draws, axis=2), np.asarray(diverging))
 
 
@@ -53,15 +53,15 @@ def data_cautions(tree: xr.DataTree, residuals: xr.DataArray, block: int) -> lis
         found.append(
             f"The points were gathered in cells of {_cell(tree)}; nothing finer is resolved."
         )
-    if count := int(np.sum(tree["observed_data"].get("outlier", 0))):
+    if count := int(np.sum(tree["observed_data"].to_dataset().get("outlier", 0))):
         found.append(
             f"{count} values were taken for outliers, and count for next to nothing. If they form"
             " a line in the picture of residuals, it may be a tear that the curves lack."
         )
     if count := sum(int(unexplained(one, least_sd=1).sum()) for one in residuals.values):
         found.append(
-            f"The model does not fit everywhere: it cannot explain {count} of the residuals, so odds"
-            " and intervals are overstated. A line of them is a tear that the curves lack; a patch"
-            " is a region rougher than the rest."
+            f"The model does not fit everywhere: it cannot explain {count} of the residuals, so"
+            " odds and intervals are overstated. A line of them is a tear that the curves lack; a"
+            " patch is a region rougher than the rest."
         )
     return found
