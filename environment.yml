@@ -10,9 +10,12 @@ dependencies:
   - jax>=0.10.2,<0.13
   - jinja2>=3.1
   - matplotlib-base>=3.9
+  - nibabel>=5.2
   - numpy>=2.0
   - numpyro>=0.21,<0.23
   - pandas>=2.2
+  - pillow>=10
+  - psutil>=5.9
   - scikit-learn>=1.6
   - scipy>=1.14
   - shapely>=2.0
@@ -23,4 +26,5 @@ dependencies:
   - hypothesis>=6.100
   - pytest>=8
   - pytest-xdist>=3.6
+  - simpleitk>=2.3
   - pip

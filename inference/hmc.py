@@ -1,7 +1,7 @@
 """One transition of NumPyro's HMC kernel, for loops whose target changes between calls."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,12 +23,13 @@ def step(
     potential: Callable[[Array], Array],
     position: Array,
     step_size: ArrayLike,
-    scale: Array,
+    scale: Any,
     leapfrog_steps: int,
 ) -> tuple[Array, HMCInfo]:
     """Move a vector under the mass matrix (scale scaleᵀ)⁻¹. Can be mapped with `jax.vmap`.
 
-    NumPyro's state caches the energy and its gradient, so every call starts a fresh one.
+    `scale` is a matrix, or anything that multiplies a vector with `@`. NumPyro's state caches the
+    energy and its gradient, so every call starts a fresh one.
     """
     jitter_key, kernel_key = jax.random.split(key)
     # Working in whitened coordinates spares NumPyro a factorisation of the mass matrix.

@@ -53,7 +53,8 @@ class StudentMixture(NamedTuple):
     def component_log_densities(self, points: np.ndarray) -> np.ndarray:
         """log(weight × density), (component, point)."""
         size, nu = points.shape[1], _DEGREES_OF_FREEDOM
-        white = np.linalg.solve(self.scales, points.T[None] - self.centres[..., None])
+        offsets = points.T[None] - self.centres[..., None]
+        white = np.linalg.solve(self.scales, offsets)
         constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
         constant += np.log(self.weights) - size / 2 * np.log(nu * np.pi)
         constant -= np.log(np.diagonal(self.scales, axis1=1, axis2=2)).sum(axis=1)

@@ -1,14 +1,43 @@
-"""Independent fits on all cores. Compiled JAX code releases the GIL, so threads are enough."""
+"""Independent jobs on all cores. Compiled JAX code releases the GIL, so threads are enough."""
 
 import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-_MAX_WORKERS = 8  # each holds a fit in memory
+WORKERS = min(os.cpu_count() or 1, 8)  # each holds a job in memory
+
+
+def iterate_in_threads[Item, Result](
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    workers: int = WORKERS,
+    ahead: int | None = None,
+) -> Iterator[Result]:
+    """`function` of each item, in order, under the caller's JAX precision.
+
+    At most `ahead` jobs run or wait to be collected: by default, twice the workers.
+    """
+    double = jax.numpy.zeros(()).dtype.itemsize == 8  # the setting is local to a thread
+
+    def run(item: Item) -> Result:
+        with jax.enable_x64(double):
+            return function(item)
+
+    pool, pending = ThreadPoolExecutor(workers), deque[Future[Result]]()
+    try:
+        for item in items:
+            if len(pending) >= (ahead or 2 * workers):
+                yield pending.popleft().result()
+            pending.append(pool.submit(run, item))
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def map_in_threads[Item, Result](
@@ -18,18 +47,8 @@ def map_in_threads[Item, Result](
     *,
     progress: bool = False,
 ) -> list[Result]:
-    """`function` of each item, in order, under the caller's JAX precision."""
-    double = jax.numpy.zeros(()).dtype.itemsize == 8  # the setting is local to a thread
-
-    def run(item: Item) -> Result:
-        with jax.enable_x64(double):
-            return function(item)
-
     queue = list(items)
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_WORKERS))
-    try:
-        # Our matrices are small: BLAS threads would only spin.
-        with threadpool_limits(1, user_api="blas"):
-            return list(tqdm(pool.map(run, queue), label, len(queue), disable=not progress))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    # Our matrices are small: BLAS threads would only spin.
+    with threadpool_limits(1, user_api="blas"):
+        results = iterate_in_threads(function, queue, ahead=len(queue))
+        return list(tqdm(results, label, len(queue), disable=not progress))

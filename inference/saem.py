@@ -23,17 +23,21 @@ class Clock(NamedTuple):
     step_size: Array
 
 
-class Model(Protocol):
-    """What the loop needs of a model, which is a JAX pytree holding its data."""
-
-    def simulate(self, key: Array, latent: Any, parameters: Any, clock: Clock) -> tuple[Any, Any]:
-        """A Markov transition for the hidden variables, and its diagnostics."""
+class Estimator(Protocol):
+    """What `init` and `update` need of a model, which is a JAX pytree."""
 
     def statistics(self, latent: Any) -> Any:
         """The complete data's sufficient statistics."""
 
     def maximize(self, statistics: Any, parameters: Any) -> Any:
         """The best parameters for these statistics. `parameters` are the current ones."""
+
+
+class Model(Estimator, Protocol):
+    """What the whole loop needs of a model, which also holds its data."""
+
+    def simulate(self, key: Array, latent: Any, parameters: Any, clock: Clock) -> tuple[Any, Any]:
+        """A Markov transition for the hidden variables, and its diagnostics."""
 
 
 class Schedule(NamedTuple):
@@ -75,7 +79,7 @@ def _norm(tree: Any) -> Array:
 
 
 @jax.jit
-def init(model: Model, latent: Any, parameters: Any) -> State:
+def init(model: Estimator, latent: Any, parameters: Any) -> State:
     """Start from these hidden variables. `parameters` only seed the first M-step."""
     statistics, zero = model.statistics(latent), jnp.zeros((), int)
     return State(latent, statistics, model.maximize(statistics, parameters), zero, zero)
@@ -96,7 +100,7 @@ def _clock(schedule: Schedule, state: State) -> Clock:
 
 @jax.jit
 def _approximate(
-    model: Model, schedule: Schedule, start: State, state: State, latent: Any
+    model: Estimator, schedule: Schedule, start: State, state: State, latent: Any
 ) -> tuple[Any, Any, Array]:
     step_size = schedule.step_size(state.iteration)
     move = jax.tree.map(
@@ -110,15 +114,20 @@ def _approximate(
     return statistics, model.maximize(statistics, state.parameters), inside
 
 
+def update(model: Estimator, schedule: Schedule, start: State, state: State, latent: Any) -> State:
+    """An iteration after its simulation step. A truncation returns to `start`."""
+    statistics, parameters, inside = _approximate(model, schedule, start, state, latent)
+    if inside:
+        return State(latent, statistics, parameters, state.iteration + 1, state.truncations)
+    return start._replace(iteration=state.truncations + 1, truncations=state.truncations + 1)
+
+
 def step(
     key: Array, model: Model, schedule: Schedule, start: State, state: State
 ) -> tuple[State, Any]:
-    """One iteration, and the simulation's diagnostics. A truncation returns to `start`."""
+    """One iteration, and the simulation's diagnostics."""
     latent, info = simulate(key, model, state.latent, state.parameters, _clock(schedule, state))
-    statistics, parameters, inside = _approximate(model, schedule, start, state, latent)
-    if inside:
-        return State(latent, statistics, parameters, state.iteration + 1, state.truncations), info
-    return start._replace(iteration=state.truncations + 1, truncations=state.truncations + 1), info
+    return update(model, schedule, start, state, latent), info
 
 
 def run(

@@ -69,7 +69,8 @@ def relative_roughness(field: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     mirrors itself there.
     """
     wide = np.pad(field, 1, constant_values=np.nan)
-    squares = np.array([np.diff(wide[1:-1], 2, 1), np.diff(wide[:, 1:-1], 2, 0)]) ** 2
+    rows, columns = wide[1:-1], wide[:, 1:-1]
+    squares = np.array([np.diff(rows, 2, 1), np.diff(columns, 2, 0)]) ** 2
     totals, counts = (
         ndimage.correlate(one.sum(axis=0), np.outer(_WINDOW, _WINDOW), mode="constant")
         for one in (np.nan_to_num(squares), 1.0 * np.isfinite(squares))
@@ -78,6 +79,7 @@ def relative_roughness(field: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         return np.ones(field.shape)
     bends = np.sqrt(totals / np.maximum(counts, 20)) * known
     usual = np.median(bends[known])
-    bends[:, [0, -1]] = np.maximum(bends, np.abs(slopes[0]))[:, [0, -1]]
-    bends[[0, -1]] = np.maximum(bends, np.abs(slopes[1]))[[0, -1]]
+    along_x, along_y = np.abs(slopes)
+    along_x[:, 1:-1] = along_y[1:-1] = 0
+    bends = np.max([bends, along_x, along_y], axis=0)
     return np.clip(bends / (_ROUGHER * usual), 1, 1e3)

@@ -36,7 +36,8 @@ def _translate(
 ) -> Offer:
     """Along the chord, or across it."""
     vertices = _vertices(prior, positions)
-    heading = np.exp(1j * np.angle(vertices[:, -1] - vertices[:, 0]))
+    chords = vertices[:, -1] - vertices[:, 0]
+    heading = np.exp(1j * np.angle(chords))
     return _shifted(positions.copy(), sizes * turn * heading), 0.0
 
 

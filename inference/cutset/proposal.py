@@ -29,7 +29,8 @@ def _coordinates(prior: ArcPrior, positions: np.ndarray, count: int, heading: fl
 
 def _headings(prior: ArcPrior, positions: np.ndarray) -> np.ndarray:
     angles, counts = positions[:, prior.first_angle :], positions[:, COUNT]
-    return (angles * (np.arange(angles.shape[1]) < counts[:, None])).sum(axis=1) / counts
+    used = np.greater.outer(counts, np.arange(angles.shape[1]))
+    return (angles * used).sum(axis=1) / counts
 
 
 class _Cluster(NamedTuple):
@@ -44,9 +45,10 @@ def _clusters(prior: ArcPrior, positions: np.ndarray) -> Iterator[_Cluster]:
     rest = positions
     for _ in range(_MAX_CLUSTERS):
         leaders, headings = slice(None, None, len(rest) // 50 + 1), _headings(prior, rest)
-        agreement = np.cos(headings - headings[leaders, None])
+        turns, apart = headings - headings[leaders, None], rest[:, :2] - rest[leaders, None, :2]
+        agreement = np.cos(turns)
         near = (np.abs(agreement) if prior.reversible else agreement) > 0.8
-        near &= np.linalg.norm(rest[:, :2] - rest[leaders, None, :2], axis=-1) < 3
+        near &= np.linalg.norm(apart, axis=-1) < 3
         near &= rest[:, COUNT] == rest[leaders, None, COUNT]
         if not near.size:
             return

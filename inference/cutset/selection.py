@@ -36,7 +36,8 @@ def bent_prior(components: Sequence[Component], sketch: Sketch) -> BentArc:
 
 def is_wide(points: np.ndarray) -> bool:
     """Too wide to be only going round a blob of outliers."""
-    return bool(np.abs(points - points[:, None]).max() >= _BLOB)
+    apart = np.subtract.outer(points, points)
+    return bool(np.abs(apart).max() >= _BLOB)
 
 
 def is_decisive(components: Sequence[Component], sketch: Sketch) -> bool:

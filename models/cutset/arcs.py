@@ -230,7 +230,8 @@ class BentArc(ArcPrior):
         last = positions[:, COUNT].astype(int).clip(1, self.capacity)
         end = path[rows, last] + positions[:, 4] * (path[rows, last - 1] - path[rows, last])
         path[:, 0] += positions[:, 3] * (path[:, 1] - path[:, 0])
-        path[:, 1:] = np.where(self.index + 1 < last[:, None], path[:, 1:], end[:, None])
+        inner, vertices, ends = self.index + 1 < last[:, None], path[:, 1:], end[:, None]
+        path[:, 1:] = np.where(inner, vertices, ends)
         return path.view(float).reshape(len(path), -1, 2)[:, : last.max() + 1]
 
     def reversed(self, positions: np.ndarray) -> np.ndarray:

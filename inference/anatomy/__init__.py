@@ -1,0 +1,1 @@
+"""Fitting anatomical templates, and registering scans to them."""

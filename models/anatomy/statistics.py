@@ -1,0 +1,95 @@
+"""What a scan adds to the sufficient statistics, and the parameters that follow from their sums."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from grenander.models.anatomy.flow import Flow
+from grenander.models.anatomy.grid import interpolate, spread
+from grenander.models.anatomy.model import Anatomy, Structured
+from grenander.models.anatomy.prior import Prior
+from grenander.models.template.splines import along_axes, gaussian_kernel
+
+_LEAST_VARIANCE = 1e-3  # of standardised scans
+_BORROWED = 0.02  # scans' worth of weight that a template's voxel takes from its neighbours
+_TRUST = 1.0
+
+
+class Residuals(NamedTuple):
+    """Mean squares for each channel: of the residuals, and of their (axis, channel) steps."""
+
+    squares: Array
+    steps: Array
+
+    @classmethod
+    def of(cls, residuals: Array) -> "Residuals":
+        def mean_square(values: Array) -> Array:
+            return jnp.nan_to_num(jnp.nanmean(values.reshape(len(values), -1) ** 2, axis=1))
+
+        steps = [jnp.diff(residuals, axis=axis) for axis in range(1, residuals.ndim)]
+        return cls(mean_square(residuals), jnp.stack(list(map(mean_square, steps))))
+
+    def noise_variance(self) -> Array:
+        """Theirs, times the number of voxels over which they are correlated."""
+        correlations = (1 - self.steps / (2 * self.squares[None] + 1e-12)).clip(0.01, 0.99)
+        reaches = jnp.sqrt(-jnp.pi / jnp.log(correlations)).clip(1)  # for a Gaussian correlation
+        return self.squares.clip(_LEAST_VARIANCE) * reaches.prod(axis=0) / _TRUST
+
+
+class Statistics(NamedTuple):
+    """Means over scans. K interpolates the template where a scan reads it."""
+
+    projection: Array  # Kᵀ y
+    coverage: Array  # Kᵀ 1
+    deformation: Array
+    squares: Array  # of its terms
+    moment: Array  # β βᵀ among the coarse terms
+    residuals: Residuals
+
+
+def blurred(values: Array, sites: tuple[Array, ...], widths: Array) -> Array:
+    """(channel, *sites) under a Gaussian filter that leaves missing values out, and missing."""
+    kernels = [
+        gaussian_kernel(one, one, width + 1e-3) for one, width in zip(sites, widths, strict=True)
+    ]
+    seen = jnp.isfinite(values)
+    totals, counts = (along_axes(one, kernels) for one in (jnp.nan_to_num(values), 1.0 * seen))
+    return jnp.where(seen, totals / counts, jnp.nan)
+
+
+@jax.jit
+def scan_statistics(flow: Flow, anatomy: Anatomy, scan: Array, deformation: Array) -> Statistics:
+    sources, coarse = flow.sources(deformation), deformation[anatomy.deformation_covariance.coarse]
+    values = jnp.concatenate([jnp.nan_to_num(scan), jnp.isfinite(scan[:1])])
+    sums = spread(flow.template_shape, sources, values)
+    residuals = Residuals.of(scan - interpolate(anatomy.template, sources))
+    return Statistics(
+        sums[:-1], sums[-1:], deformation, deformation**2, jnp.outer(coarse, coarse), residuals
+    )
+
+
+def _covariance(prior: Prior, means: Statistics, count: Array) -> Structured:
+    coarse, block, diagonal = prior.covariance
+    share, fine = count / (count + prior.weight), jnp.ones(len(diagonal)).at[coarse].set(0)
+    totals, terms = (
+        jnp.bincount(prior.bands, one * fine, length=16) for one in (means.squares / diagonal, 1)
+    )
+    scales = 1 + share * (totals - terms) / terms.clip(1)
+    return Structured(
+        coarse, block + share * (means.moment - block), diagonal * scales[prior.bands]
+    )
+
+
+def maximize(prior: Prior, means: Statistics, count: Array) -> Anatomy:
+    """For `count` scans. Kᵀ K is lumped on its diagonal, so the template is a weighted mean."""
+    sums = jnp.concatenate([means.projection, means.coverage])
+    sites = tuple(jnp.arange(side, dtype=float) for side in sums.shape[1:])
+    for width, weight in ((1.0, _BORROWED), (max(sums.shape) / 10, 1e-2 * _BORROWED)):
+        sums += weight * blurred(sums, sites, jnp.full(len(sites), width))
+    return Anatomy(
+        sums[:-1] / (sums[-1:] + 1e-12),
+        _covariance(prior, means, count),
+        means.residuals.noise_variance(),
+    )
