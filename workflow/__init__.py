@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
+    "AnatomicalAtlas": "grenander.workflow.anatomy.result",
     "Atlas": "grenander.workflow.atlas.result",
     "Comparison": "grenander.workflow.cutset.comparison",
     "CurveFit": "grenander.workflow.cutset.curve_fit",
@@ -18,13 +19,16 @@ _HOMES = {
     "compare_cutsets": "grenander.workflow.cutset.compare",
     "fit_atlas": "grenander.workflow.atlas.fit",
     "fit_cutset": "grenander.workflow.cutset.fit",
+    "load_atlas": "grenander.workflow.atlas.fit",
     "read_curves": "grenander.workflow.cutset.curves",
     "read_field": "grenander.workflow.cutset.field",
     "read_images": "grenander.workflow.atlas.images",
     "read_labels": "grenander.workflow.atlas.labels",
+    "register_scans": "grenander.workflow.anatomy.register",
     "run_demo": "grenander.workflow.demo",
     "simulate_field": "grenander.workflow.cutset.synthesis",
     "smooth_field": "grenander.workflow.cutset.smooth",
+    "write_registrations": "grenander.workflow.anatomy.register",
 }
 __all__ = list(_HOMES)
 

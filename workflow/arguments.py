@@ -55,7 +55,37 @@ def _add_atlas(commands: Any) -> None:
     fit = _command(
         commands, "atlas fit", "Fit deformable templates to each class of images.", "DIR"
     )
-    fit.add_argument("images", type=Path, metavar="IMAGES", help=stack)
+    register = _command(commands, "atlas register", "Map new scans to an atlas and back.", "DIR2")
+    register.add_argument("atlas", type=Path, metavar="DIR", help="what atlas fit wrote")
+    for parser in (fit, register):
+        parser.add_argument(
+            "images",
+            nargs="+",
+            metavar="IMAGES",
+            help=f"{stack}; folders, patterns or files of NIfTI, PNG or TIFF; or a table of curves",
+        )
+        parser.add_argument(
+            "--mask", nargs="+", metavar="MASKS", help="where the scans count: one, or one each"
+        )
+    register.add_argument(
+        "--carry", nargs="+", metavar="LABEL_MAPS", help="one a scan, to bring to the template"
+    )
+    register.add_argument(
+        "--carry-back",
+        nargs="+",
+        metavar="LABEL_MAP",
+        help="in the template, to bring to each scan",
+    )
+    register.add_argument("--draws", type=int, metavar="N", help="for each chain (default: 10)")
+    fit.add_argument(
+        "--model",
+        choices=["auto", "splines", "flow"],
+        help="mixtures for small images, or one template under invertible maps (default: auto)",
+    )
+    fit.add_argument("--resume", action="store_true", help="go on from the checkpoint in DIR")
+    fit.add_argument("--batch", type=int, metavar="N", help="scans an iteration (default: 64)")
+    fit.add_argument("--coordinator", metavar="HOST:PORT", help="of a fit on several machines")
+    fit.add_argument("--rank", metavar="K/N", help="this is process K of N, counted from 0")
     fit.add_argument(
         "--labels", type=Path, metavar="FILE", help="a class for each image, one a line"
     )
@@ -73,7 +103,12 @@ def _add_atlas(commands: Any) -> None:
     fit.add_argument(
         "--plain", action="store_true", help="no gain, offset or floor under the noise"
     )
-    fit.add_argument("--iterations", type=int, metavar="N", help="of SAEM (default: 120 with hmc)")
+    fit.add_argument(
+        "--iterations",
+        type=int,
+        metavar="N",
+        help="of SAEM (default: 120 with hmc; 40 or more for a flow)",
+    )
     fit.add_argument(
         "--draws", type=int, metavar="N", help="for each chain (default: 75; 200 if Bayesian)"
     )

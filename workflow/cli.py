@@ -34,6 +34,48 @@ def _fit(function: str, kind: str, out: Path, overwrite: bool, **options: Any) -
     _announce(result, out)
 
 
+def _join(coordinator: str | None, rank: str | None) -> bool:
+    """Whether this is the process that writes."""
+    if coordinator is None and rank is None:
+        return True
+    own, _, count = (rank or "").partition("/")
+    if not (coordinator and own.isdecimal() and count.isdecimal() and int(own) < int(count)):
+        raise InputError("Give both --coordinator HOST:PORT and --rank K/N, with K from 0.")
+    import jax
+
+    # By default the coordinator would listen on every interface.
+    jax.distributed.initialize(
+        coordinator, int(count), int(own), coordinator_bind_address=coordinator
+    )
+    return int(own) == 0
+
+
+def _fit_atlas(
+    out: Path,
+    overwrite: bool,
+    resume: bool = False,
+    coordinator: str | None = None,
+    rank: str | None = None,
+    **options: Any,
+) -> None:
+    from grenander.workflow.files import check_writable, result_files
+
+    # A run may have been stopped while it wrote its result. Its checkpoint vouches for that.
+    checkpoint = out / "checkpoint"
+    replace = overwrite or (resume and any(checkpoint.glob("run-*")))
+    check_writable(result_files(out), overwrite=replace)
+    writes = _join(coordinator, rank)
+    atlas = workflow.fit_atlas(**options, checkpoint=checkpoint, resume=resume, overwrite=overwrite)
+    if writes:
+        atlas.save(out, overwrite=replace)
+        _announce(atlas, out)
+
+
+def _register(out: Path, **options: Any) -> None:
+    summary = workflow.write_registrations(out, **options)
+    print(*summary["problems"], f"Maps: {out}", sep="\n")
+
+
 def _classify(atlas: Path, images: Path, out: Path, overwrite: bool, progress: bool) -> None:
     from grenander.workflow.files import written_together
     from grenander.workflow.tables import write_table
@@ -50,13 +92,17 @@ def _sample(atlas: Path, out: Path, overwrite: bool, progress: bool, **options: 
     from grenander.workflow.files import written_together
     from grenander.workflow.tables import write_table
 
-    fitted = workflow.Atlas.load(atlas)
+    fitted = workflow.load_atlas(atlas)
+    mixture = isinstance(fitted, workflow.Atlas)
+    if not mixture and (extra := options.keys() - {"count", "seed"}):
+        raise InputError(f"--{min(extra)} is for atlases of splines.")
     images, components = fitted.sample(**options)
+    labels = fitted.component_labels[components] if mixture else "all"
     with written_together([out / "samples.npy", out / "labels.csv"], overwrite=overwrite) as files:
         np.save(files[0], images)
         write_table(
             files[1],
-            pd.DataFrame({"label": fitted.component_labels[components], "component": components}),
+            pd.DataFrame({"label": labels, "component": components}),
         )
     print(f"Images: {out / 'samples.npy'}")
 
@@ -73,7 +119,8 @@ def _simulate(progress: bool, **options: Any) -> None:
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": _demo,
-    "atlas fit": partial(_fit, "fit_atlas", "Atlas"),
+    "atlas fit": _fit_atlas,
+    "atlas register": _register,
     "atlas classify": _classify,
     "atlas sample": _sample,
     "cutset compare": _compare,

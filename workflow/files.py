@@ -44,12 +44,17 @@ def array_names(path: Path) -> list[str]:
         raise InputError(f"{path} cannot be read as a NumPy array: {error}") from error
 
 
-def read_array(path: PathLike, name: str | None = None) -> np.ndarray:
-    """The array in a .npy file; or in a .npz file the only one, or else the one called `name`."""
+def read_array(path: PathLike, name: str | None = None, *, mapped: bool = False) -> np.ndarray:
+    """The array in a .npy file; or in a .npz file the only one, or else the one called `name`.
+
+    A `mapped` .npy file stays on disk, and may have any size.
+    """
     path = existing_file(path)
     if path.suffix.lower() not in (".npy", ".npz"):
         raise InputError(f"{path} is not a NumPy file (.npy or .npz).")
     try:
+        if path.suffix.lower() == ".npy" and mapped:
+            return np.lib.format.open_memmap(path, "r")
         if path.suffix.lower() == ".npy":
             with path.open("rb") as file:
                 return _read_npy(file, path)
@@ -66,13 +71,18 @@ def read_array(path: PathLike, name: str | None = None) -> np.ndarray:
         raise InputError(f"{path} cannot be read as a NumPy array: {error}") from error
 
 
-def finite_numbers(values: object, what: str) -> np.ndarray:
+def real_numbers(values: object, what: str) -> np.ndarray:
     try:
         array = np.asarray(values)
     except ValueError as error:
         raise InputError(f"{what} must have one shape throughout.") from error
     if array.dtype.kind not in "biuf":
         raise InputError(f"{what} must hold real numbers, not {array.dtype}.")
+    return array
+
+
+def finite_numbers(values: object, what: str) -> np.ndarray:
+    array = real_numbers(values, what)
     if count := array.size - np.isfinite(array).sum():
         raise InputError(f"{what} must be complete: {count} values are missing or infinite.")
     return array

@@ -19,6 +19,19 @@ def variable(tree: xr.DataTree, path: str) -> xr.DataArray:
     return cast(xr.DataArray, tree[path])
 
 
+def load_tree(path: PathLike, *kinds: str) -> xr.DataTree:
+    file = existing_file(result_files(path)[0] if Path(path).is_dir() else path)
+    try:
+        tree = xr.load_datatree(file, engine="h5netcdf")
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"{file} is damaged, or is not a result.") from error
+    if (kind := tree.attrs.get("kind")) not in kinds:
+        raise InputError(f"{file} holds no {kinds[0]}{f'; its kind is {kind}' * bool(kind)}.")
+    if tree.attrs["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{file} was written by a newer Grenander. Upgrade to open it.")
+    return tree
+
+
 class Result(ABC):
     """`tree` is the whole result, in the form that ArviZ's functions take."""
 
@@ -44,16 +57,7 @@ class Result(ABC):
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """From the folder that `save` wrote, or its `result.nc`."""
-        file = existing_file(result_files(path)[0] if Path(path).is_dir() else path)
-        try:
-            tree = xr.load_datatree(file, engine="h5netcdf")
-        except (OSError, ValueError, KeyError) as error:
-            raise InputError(f"{file} is damaged, or is not a result.") from error
-        if tree.attrs.get("kind") != cls.kind:
-            raise InputError(f"{file} holds no {cls.kind}.")
-        if tree.attrs["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{file} was written by a newer Grenander. Upgrade to open it.")
-        return cls(tree)
+        return cls(load_tree(path, cls.kind))
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -44,6 +44,10 @@ def read_lines(path: PathLike) -> list[tuple[int, str]]:
     return lines
 
 
+def is_comment(line: str) -> bool:
+    return bool(_COMMENT.match(line))
+
+
 def split(line: str, separator: str) -> list[str]:
     """The cells, without the empty ones that spreadsheets leave at the end."""
     line = line.replace("\t", " ") if separator == " " else line
@@ -59,6 +63,17 @@ def heading(cell: str) -> str:
     return cell.lstrip("# ").split("(")[0].split("[")[0].strip().lower()
 
 
+def under_header(path: PathLike, header: list[str], rows: list[Row]) -> list[Row]:
+    """Each with a cell for every heading."""
+    rows = [row for row in rows if row.cells != header]  # the header again, on a new page
+    for row in rows:
+        if len(row.cells) > len(header):
+            raise InputError(
+                f"{path}, line {row.line}: {len(row.cells)} cells under {len(header)} headings."
+            )
+    return [Row(row.line, row.cells + [""] * (len(header) - len(row.cells))) for row in rows]
+
+
 def rows_under_header(
     path: PathLike, lines: list[tuple[int, str]], *wanted: Collection[str]
 ) -> tuple[list[str], list[Row]] | None:
@@ -70,16 +85,7 @@ def rows_under_header(
             if not all(set(names) & set(headings) for names in wanted):
                 continue
             rows = [Row(number, split(text, separator)) for number, text in lines[index + 1 :]]
-            rows = [row for row in rows if row.cells != cells]  # the header again, on a new page
-            for row in rows:
-                if len(row.cells) > len(headings):
-                    raise InputError(
-                        f"{path}, line {row.line}: {len(row.cells)} cells under {len(headings)}"
-                        " headings."
-                    )
-            return headings, [
-                Row(row.line, row.cells + [""] * (len(headings) - len(row.cells))) for row in rows
-            ]
+            return headings, under_header(path, cells, rows)
     return None
 
 
@@ -120,7 +126,7 @@ def read_table(
 ) -> tuple[list[str], list[Row]]:
     """The headings and rows of a table of numbers. Without a header there are no headings."""
     lines = read_lines(path) if lines is None else lines
-    data = [(number, line) for number, line in lines if not _COMMENT.match(line)]
+    data = [(number, line) for number, line in lines if not is_comment(line)]
     # A header may itself be a comment, as `numpy.savetxt` and CrackPy write it.
     opening = [entry for entry in lines if not data or entry[0] < data[0][0]]
     for candidates in (data, *([entry, *data] for entry in opening[:-4:-1])):

@@ -133,7 +133,9 @@ class Population:
             else:
                 key, other = moves.keys_for(np.uint32(self.seed), done, number)
                 if sampled < plan.batches:
-                    deformation = moves.unfolded(flow, view, moves.scattered(other, view, deformation))
+                    deformation = moves.unfolded(
+                        flow, view, moves.scattered(other, view, deformation)
+                    )
                 deformation, progress.step_sizes[row], info = moves.transition(
                     key, flow, view, scan, deformation, progress.step_sizes[row], gain / 2
                 )
@@ -157,5 +159,3 @@ class Population:
         while progress.done < self.plan.total:
             progress = self._iterate(progress)
             yield progress
-
-

@@ -6,6 +6,7 @@ Positions and displacements are in voxels of the template.
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,29 @@ _LEAST_JACOBIAN = 0.03
 
 def _for_axes(numbers: Array | np.ndarray, like: Array) -> Array:
     return jnp.expand_dims(numbers, range(1, like.ndim))
+
+
+class Warp(NamedTuple):
+    """A map between a scan and its template, by (axis, *node) displacements."""
+
+    forward: Array  # to the template
+    backward: Array  # nearly its inverse
+    node_spacing: Array
+
+    def _moved(self, moves: Array, points: Array) -> Array:
+        return points + interpolate(moves, points / _for_axes(self.node_spacing, points))
+
+    def to_template(self, points: Array) -> Array:
+        return self._moved(self.forward, points)
+
+    def from_template(self, points: Array, refinements: int = 12) -> Array:
+        """Refined until it undoes `to_template` between the nodes too."""
+        start = self._moved(self.backward, points)
+
+        def refine(_: int, found: Array) -> Array:
+            return found + 0.7 * (start - self._moved(self.backward, self.to_template(found)))
+
+        return jax.lax.fori_loop(0, refinements, refine, start)
 
 
 @jax.tree_util.register_dataclass
@@ -70,21 +94,9 @@ class Flow:
         sites = [one + more for one, more in zip(self.sites, self.margin, strict=True)]
         return jnp.stack(jnp.meshgrid(*sites, indexing="ij")) + moves
 
-    def _moved(self, moves: Array, points: Array) -> Array:
-        return points + interpolate(moves, points / _for_axes(self.node_spacing, points))
-
-    def to_template(self, deformation: Array, points: Array) -> Array:
-        return self._moved(self.node_displacement(deformation), points)
-
-    def from_template(self, deformation: Array, points: Array) -> Array:
-        """The reversed flow, refined until it undoes `to_template` between the nodes too."""
+    def warp(self, deformation: Array) -> Warp:
         forward, backward = map(self.node_displacement, (deformation, -deformation))
-        start = self._moved(backward, points)
-
-        def refine(_: int, found: Array) -> Array:
-            return found + 0.7 * (start - self._moved(backward, self._moved(forward, found)))
-
-        return jax.lax.fori_loop(0, 8, refine, start)
+        return Warp(forward, backward, self.node_spacing)
 
 
 def make_flow(sites: list[np.ndarray], shape: tuple[int, ...], nodes: tuple[int, ...]) -> Flow:

@@ -1,4 +1,4 @@
-"""Multilinear interpolation on any number of axes. Fields are (channel, *grid), points (axis, …)."""
+"""Multilinear interpolation on any number of axes, of (channel, *grid) at (axis, …) points."""
 
 import math
 from itertools import permutations, product
@@ -62,8 +62,6 @@ def least_jacobian(positions: Array) -> Array:
     axes, least = len(positions), jnp.asarray(jnp.inf)
     steps = [jnp.diff(positions, axis=axis + 1) for axis in range(axes)]
     for corner in product((slice(-1), slice(1, None)), repeat=axes):
-        edges = [
-            step[:, *corner[:axis], :, *corner[axis + 1 :]] for axis, step in enumerate(steps)
-        ]
+        edges = [step[:, *corner[:axis], :, *corner[axis + 1 :]] for axis, step in enumerate(steps)]
         least = jnp.minimum(least, determinant(edges).min())
     return least

@@ -24,7 +24,7 @@ class Prior(NamedTuple):
 
     covariance: Structured  # Γ₀
     bands: Array  # for each term
-    weight: float = 10.0  # in scans
+    weight: float = 30.0  # in scans
 
 
 def _sides(shape: tuple[int, ...], voxel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ from grenander.models.template.splines import along_axes, gaussian_kernel
 
 _LEAST_VARIANCE = 1e-3  # of standardised scans
 _BORROWED = 0.02  # scans' worth of weight that a template's voxel takes from its neighbours
-_TRUST = 1.0
+_TRUST = 2.0  # best on held-out training scans, from a flat optimum
 
 
 class Residuals(NamedTuple):

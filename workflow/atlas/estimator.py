@@ -67,7 +67,7 @@ class TemplateClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.classes_ = np.unique(targets)
         options = self.get_params()
         del options["image_shape"], options["random_state"]
-        self.atlas_ = fit_atlas(images, targets, seed=self._seed(), **options)
+        self.atlas_ = fit_atlas(images, targets, model="splines", seed=self._seed(), **options)
         # The atlas keeps labels as numbers or as text, which may sort another way.
         self._columns = np.argsort(np.argsort(read_labels(self.classes_)))
         return self

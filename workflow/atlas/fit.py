@@ -1,47 +1,60 @@
-"""One call from images to an atlas."""
+"""One call from images to an atlas, by the model that suits them."""
 
-from typing import Literal
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenander.inference.template.fit import Settings, fit_classes
-from grenander.inference.template.transitions import TRANSITIONS
 from grenander.models.errors import InputError, require_choice, require_count, require_seed
-from grenander.models.template import default_prior, default_splines
-from grenander.workflow.atlas.images import ImagesLike, Intensity, read_images, with_channel_axis
-from grenander.workflow.atlas.labels import read_labels
+from grenander.workflow.anatomy import fit as anatomy
+from grenander.workflow.anatomy.result import AnatomicalAtlas
+from grenander.workflow.anatomy.scans import Scan, ScansLike, companions, open_scans, require_sizes
+from grenander.workflow.atlas.mixture import fit_mixtures
 from grenander.workflow.atlas.result import Atlas
-from grenander.workflow.atlas.tree import Training, atlas_groups
+from grenander.workflow.checkpoint import Checkpoint
 from grenander.workflow.files import PathLike
+from grenander.workflow.result import load_tree
 
-MAX_CLASSES = 200
-MAX_COMPONENTS = 50
-_ITERATIONS = {"hmc": 120, "gibbs": 400, "mode": 60}
+_SMALL = 32**2  # pixels
 
 
-def _choose_images(
-    rng: np.random.Generator, labels: np.ndarray, per_class: int | None
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The classes, and the indices of each one's images, shuffled."""
-    names, counts = np.unique(labels, return_counts=True)
-    if len(names) > MAX_CLASSES:
-        raise InputError(f"There are {len(names)} classes; the limit is {MAX_CLASSES}.")
-    if per_class is not None:
-        require_count("per_class", per_class)
-        if counts.min() < per_class:
-            smallest = names[counts.argmin()].item()
+def load_atlas(path: PathLike) -> Atlas | AnatomicalAtlas:
+    """Of either kind, from the folder that `save` wrote."""
+    tree = load_tree(path, Atlas.kind, AnatomicalAtlas.kind)
+    return Atlas(tree) if tree.attrs["kind"] == Atlas.kind else AnatomicalAtlas(tree)
+
+
+def _is_anatomy(scans: Sequence[Scan]) -> bool:
+    first = scans[0]
+    if first.form != "array" or first.positions is not None:
+        return True
+    large = len(first.shape) <= 3 and math.prod(first.shape) > _SMALL
+    return large or any(np.isnan(one.read()).any() for one in scans)
+
+
+def _stack(scans: Sequence[Scan]) -> np.ndarray:
+    require_sizes(scans)
+    for scan in scans:
+        even = scan.positions is None or np.allclose(np.diff(scan.positions, 2), 0)
+        alike = scan.shape == scans[0].shape and np.allclose(
+            scan.affine[:-1, :-1], scans[0].affine[:-1, :-1]
+        )
+        if not (even and alike):
             raise InputError(
-                f"Class {smallest!r} has {counts.min()} images, not the {per_class} asked for."
+                f"Classes and mixtures need one even grid for all images, and {scan.name} has"
+                " another. Fit each class on its own."
             )
-    return names, [rng.permutation(np.flatnonzero(labels == name))[:per_class] for name in names]
+    return np.concatenate([one.read() for one in scans])
 
 
 def fit_atlas(
-    images: ImagesLike,
+    images: ScansLike,
     labels: PathLike | ArrayLike | None = None,
     *,
+    model: str = "auto",
+    mask: ScansLike | None = None,
     per_class: int | None = None,
     components: int | Literal["auto"] = "auto",
     method: str = "hmc",
@@ -49,18 +62,27 @@ def fit_atlas(
     plain: bool = False,
     iterations: int | None = None,
     draws: int | None = None,
+    batch: int | None = None,
     spacing: float | None = None,
     modes: int | None = None,
     channels: bool | None = None,
     initial_components: ArrayLike | None = None,
+    checkpoint: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
     seed: int | None = None,
     progress: bool = False,
-) -> Atlas:
-    """Fit a mixture of deformable templates to each class of images.
+) -> Any:
+    """Fit deformable templates: an `Atlas` of mixtures by class, or one `AnatomicalAtlas`.
 
     Args:
-        images: a stack with the image index first, or its .npy or .npz file.
+        images: a stack with the image index first, or its .npy or .npz file; folders, patterns or
+            files of NIfTI, PNG or TIFF; or a table of curves, with their places as its header.
         labels: a class for each image, or their file. Without them all images are one class.
+        model: "splines", for classes and mixtures of small images, or "flow", for one template
+            under fine, invertible deformations. "auto" takes the flow for scans in files, uneven
+            curves, missing values and images of over 1,024 pixels, unless an option needs splines.
+        mask: for the flow, where the scans count: one for all, or one each, given as `images` are.
         per_class: draw this many images of each class, by the seed.
         components: templates for each class. "auto" chooses by cross-validation.
         method: SAEM with "hmc" or with the hybrid "gibbs" sampler, or EM with the "mode".
@@ -69,68 +91,60 @@ def fit_atlas(
         iterations: of SAEM, after the noise level has stopped falling. By default a class that
             has not settled runs again.
         draws: for each of four chains after the fit, which run on if they disagree.
+        batch: for the flow, the most scans in an iteration; 64 by default.
         spacing: pixels between the template's kernels; by default from the images' detail.
         modes: basis functions of the displacement along each axis.
         channels: whether the last axis holds channels; by default, if it is shorter than 5.
         initial_components: each image's component at the start, instead of k-means.
+        checkpoint: a folder for the state of the run, which `resume` goes on from. Another run's
+            state is replaced only with `overwrite`.
         seed: by default a fresh one, which the result records.
     """
-    require_choice("method", method, TRANSITIONS)
-    if components != "auto":
-        require_count("components", components, 1, MAX_COMPONENTS)
-    settings = Settings(
-        components=None if components == "auto" else components,
-        method=method,
-        iterations=_ITERATIONS[method] if iterations is None else iterations,
-        attempts=4 if iterations is None else 1,
-        draws=(200 if bayesian else 75) if draws is None else draws,
-        bayesian=bayesian,
-        raise_noise=not plain,
-    )
-    require_count("iterations", settings.iterations)
-    require_count("draws", settings.draws, 4)
-    seed = require_seed(seed)
-
-    given = read_images(images)
-    stack = with_channel_axis(given, channels)
-    classes = np.full(len(stack), "all") if labels is None else read_labels(labels, len(stack))
-    names, members = _choose_images(np.random.default_rng(seed), classes, per_class)
-    if (settings.components or 1) > (fewest := min(map(len, members))):
-        raise InputError(f"A class of {fewest} images cannot fill {components} components.")
-    first_labels = None
-    if initial_components is not None:
-        start = read_labels(initial_components, len(stack))
-        if not np.isin(start, range(settings.components or 0)).all():
-            raise InputError(
-                "initial_components need a set number of components, and count from 0."
-            )
-        first_labels = [start[rows] for rows in members]
-
-    chosen = stack[np.concatenate(members)]
-    intensity = Intensity.of(chosen)
-    standardised = intensity.remove(chosen)
-    with jax.enable_x64(False):
-        splines = default_splines(standardised, spacing=spacing, modes=modes, photometry=not plain)
-        fit = fit_classes(
-            jax.random.key(seed),
-            splines,
-            default_prior(splines, standardised),
-            [intensity.remove(stack[rows]) for rows in members],
-            settings,
-            first_labels=first_labels,
-            progress=progress,
-        )
-        groups = atlas_groups(
-            Training(names, members, chosen, given.shape[1:], intensity), splines, fit
-        )
-    recorded = {
-        "components": components,
-        "plain": plain,
+    require_choice("model", model, ("auto", "splines", "flow"))
+    given = {
+        "labels": labels,
         "per_class": per_class,
         "spacing": spacing,
         "modes": modes,
+        "initial_components": initial_components,
+        "components": None if components in ("auto", 1) else components,
+        "method": None if method == "hmc" else method,
+        "bayesian": bayesian or None,
+        "plain": plain or None,
     }
-    recorded |= {
-        name: getattr(settings, name) for name in ("method", "iterations", "draws", "bayesian")
-    }
-    return Atlas.from_groups(groups, recorded | {"seed": seed})
+    options: dict[str, Any] = {name: one for name, one in given.items() if one is not None}
+    needs_splines = [*options, *['model "splines"'] * (model == "splines")]
+    needs_flow = [name for name, one in (("mask", mask), ("batch", batch)) if one is not None]
+    needs_flow += ['model "flow"'] * (model == "flow")
+    if needs_splines and needs_flow:
+        raise InputError(f"{needs_splines[0]} is for splines, and {needs_flow[0]} for the flow.")
+    seed, saved = require_seed(seed), Checkpoint(checkpoint, resume=resume, overwrite=overwrite)
+    scans = open_scans(images, channels=channels)
+    if needs_splines or not (needs_flow or _is_anatomy(scans)):
+        stack = scans[0].stack if scans[0].positions is None else None
+        return fit_mixtures(
+            _stack(scans) if stack is None else stack,
+            saved,
+            **options | {"components": components},
+            iterations=iterations,
+            draws=draws,
+            channels=channels if stack is not None else False,
+            seed=seed,
+            progress=progress,
+        )
+    for name, count, least in (
+        ("iterations", iterations, 1),
+        ("batch", batch, 2),
+        ("draws", draws, 4),
+    ):
+        require_count(name, least if count is None else count, least)
+    return anatomy.fit_anatomy(
+        scans,
+        [None] * len(scans) if mask is None else companions(mask, "masks", scans, shared=True),
+        saved,
+        iterations=iterations,
+        batch=batch or anatomy.BATCH,
+        draws=draws or anatomy.DRAWS,
+        seed=seed,
+        progress=progress,
+    )

@@ -1,0 +1,91 @@
+"""A scan's map to an atlas of either kind, and draws of it."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy import linalg
+
+from grenander.inference.anatomy import moves, registration
+from grenander.inference.diagnostics import CHAINS, rhat_and_ess
+from grenander.models.anatomy.flow import Flow, Warp
+from grenander.models.anatomy.prior import blurs
+from grenander.models.errors import InputError
+from grenander.models.template.curvature import gauss_newton
+from grenander.models.template.model import whiten
+from grenander.workflow.anatomy.result import AnatomicalAtlas
+from grenander.workflow.anatomy.scans import Scan
+from grenander.workflow.anatomy.space import Space, level_of
+from grenander.workflow.atlas.result import Atlas
+
+_warp = jax.jit(Flow.warp)
+_curvature = jax.jit(lambda splines, one, mode: gauss_newton(splines, whiten(one), mode))
+
+
+class Alignment(NamedTuple):
+    mode: Warp
+    draws: Iterable[Warp]
+    notes: dict[str, float]
+
+
+type Aligner = Callable[[Scan, Scan | None], Alignment]
+
+
+def _by_flow(atlas: AnatomicalAtlas, like: Scan, draws: int, seed: int) -> Aligner:
+    space, anatomy = atlas.space, atlas.anatomy
+    flow = space.flow(like, atlas.nodes)
+    views = [
+        moves.view_of(flow, anatomy, one.astype("f")) for one in blurs(space.shape, space.voxel)
+    ]
+
+    def align(scan: Scan, mask: Scan | None) -> Alignment:
+        values = space.resampled(scan, mask)
+        features = space.features(values, level_of(values) if values.ndim > 2 else atlas.level)
+        if len(features) != len(anatomy.template):
+            raise InputError(f"{scan.name} has {len(values)} channels, unlike the atlas's scans.")
+        mode = registration.find_mode(flow, views, features)
+        found = registration.sample(seed, flow, views[-1], features, mode, draws)
+        rhat = rhat_and_ess(found.deformation[..., np.asarray(views[-1].whitener.coarse)])[0]
+        notes = {"acceptance_rate": found.acceptance_rate.mean(), "rhat": np.median(rhat)}
+        warps = (_warp(flow, one) for one in np.concatenate(found.deformation))
+        return Alignment(_warp(flow, mode), warps, notes)
+
+    return align
+
+
+def _by_splines(atlas: Atlas, draws: int, seed: int) -> Aligner:
+    """To the component that fits best, with draws from Laplace's approximation."""
+
+    def warp(deformation: np.ndarray) -> Warp:
+        moved = atlas.splines.displacement(jax.numpy.asarray(deformation, float))
+        return Warp(-moved, moved, jax.numpy.ones(len(moved)))
+
+    def align(scan: Scan, mask: Scan | None) -> Alignment:
+        if mask is not None or scan.shape != atlas.splines.grid_shape:
+            raise InputError(
+                f"This atlas takes whole images of shape {atlas.image_shape}. For masks or other"
+                " shapes, fit one with --model flow."
+            )
+        image = np.moveaxis(scan.read(), 0, -1).reshape(1, *atlas.image_shape)
+        found = atlas.register(image).isel(image=0)
+        best = int(found["log_likelihood"].values.argmax())
+        mode = found["deformation"].values[best]
+        root = linalg.cholesky(np.float64(_curvature(atlas.splines, atlas.components[best], mode)))
+        white = np.random.default_rng(seed).normal(size=(len(mode), CHAINS * draws))
+        deformations = mode + linalg.solve_triangular(root, white).T
+        return Alignment(warp(mode), map(warp, deformations), {"component": best})
+
+    return align
+
+
+def space_of(atlas: Atlas | AnatomicalAtlas) -> Space:
+    if isinstance(atlas, AnatomicalAtlas):
+        return atlas.space
+    return Space(atlas.splines.grid_shape, np.eye(len(atlas.splines.grid_shape) + 1), "array")
+
+
+def aligner(atlas: Atlas | AnatomicalAtlas, like: Scan, draws: int, seed: int) -> Aligner:
+    if isinstance(atlas, AnatomicalAtlas):
+        return _by_flow(atlas, like, draws, seed)
+    return _by_splines(atlas, draws, seed)

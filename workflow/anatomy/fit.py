@@ -1,0 +1,124 @@
+"""From scans to an anatomical atlas."""
+
+import math
+import sys
+import tempfile
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+import psutil
+import xarray as xr
+from threadpoolctl import threadpool_limits
+from tqdm.auto import tqdm
+
+from grenander.inference.anatomy import moves, registration, sharing
+from grenander.inference.anatomy.population import WATCHED, Plan, Population, Progress
+from grenander.inference.diagnostics import CHAINS
+from grenander.models.anatomy.prior import blurs, default_prior, node_counts
+from grenander.models.errors import InputError
+from grenander.workflow.anatomy.cohort import Cohort, by_scan
+from grenander.workflow.anatomy.result import AnatomicalAtlas, parameter_group
+from grenander.workflow.anatomy.scans import Scan, require_sizes
+from grenander.workflow.anatomy.space import Space
+from grenander.workflow.checkpoint import Checkpoint
+
+BATCH, DRAWS = 64, 25
+_SAVED_EVERY = 10  # iterations at most; otherwise after each pass
+# Bytes for each voxel, fitted to the peaks of runs on volumes.
+_LIBRARIES, _SHARED, _A_WORKER = 1e9, 250, 400
+
+
+def memory_needed(space: Space, count: int, channels: int) -> float:
+    """Bytes. A scan's own state is its deformation, and a copy of it for the checkpoint."""
+    terms = len(space.shape) * math.prod(node_counts(space.shape, space.voxel))
+    voxels = math.prod(space.shape) * channels
+    states = 8 * terms * len(sharing.own_scans(count))
+    return _LIBRARIES + voxels * (_SHARED + _A_WORKER * sharing.workers()) + states
+
+
+def _require_memory(needed: float, *, progress: bool) -> None:
+    free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
+    if needed > free:
+        raise InputError(
+            f"The fit needs about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are"
+            " free. Crop the scans, or resample them to larger voxels."
+        )
+    if progress:
+        print(f"The fit needs about {needed / 1e9:.1f} GB of memory.", file=sys.stderr)
+
+
+def _run(population: Population, checkpoint: Checkpoint, *, progress: bool) -> Progress:
+    plan, state = population.plan, population.beginning()
+    saved = by_scan(jax.process_count(), np.array([checkpoint.latest()]))
+    if start := int(saved.min()):
+        state = checkpoint.load(start, state)
+    with tqdm(desc="Fitting", total=plan.total, initial=start, disable=not progress) as bar:
+        for state in population.run(state):  # noqa: B020
+            done = int(state.done)
+            if done % min(plan.batches, _SAVED_EVERY) == 0 or done == plan.total:
+                checkpoint.save(done, state)
+            bar.update()
+    return state
+
+
+def _chains(population: Population, state: Progress, draws: int) -> dict[str, xr.Dataset]:
+    """A check of the sampler, on the first scan."""
+    flow, scan = population.flow, population.read(jax.process_index())
+    view = moves.view_of(flow, state.state.parameters, population.plan.blurs[-1].astype("f"))
+    mode = moves.unfolded(flow, view, moves.descend(flow, view, scan, state.deformations[0]))
+    found = registration.sample(population.seed, flow, view, scan, np.asarray(mode), draws)
+    coarse, block, _ = jax.device_get(population.prior.covariance)
+    spread = np.sqrt(np.mean(found.deformation[..., coarse] ** 2 / np.diag(block), axis=-1))
+    dims, index = ("chain", "draw"), {"chain": np.arange(CHAINS), "draw": np.arange(draws)}
+    stats = {name: (dims, getattr(found, name)) for name in ("acceptance_rate", "diverging")}
+    return {
+        "posterior": xr.Dataset({"lp": (dims, found.lp), "shape_spread": (dims, spread)}, index),
+        "sample_stats": xr.Dataset(stats, index),
+    }
+
+
+def fit_anatomy(
+    scans: Sequence[Scan],
+    masks: Sequence[Scan | None],
+    checkpoint: Checkpoint,
+    *,
+    iterations: int | None,
+    batch: int,
+    draws: int,
+    seed: int,
+    progress: bool,
+) -> AnatomicalAtlas:
+    """See `fit_atlas`. Under `jax.distributed`, every process calls it with all the scans."""
+    require_sizes(scans)
+    if len(scans) < max(2, jax.process_count()):
+        raise InputError("An atlas needs two scans or more, and one for each process.")
+    space, progress = Space.around(scans), progress and jax.process_index() == 0
+    channels = len(scans[0].read()) if scans[0].form == "array" else 1
+    _require_memory(memory_needed(space, len(scans), channels), progress=progress)
+    plan = Plan.of(len(scans), batch, blurs(space.shape, space.voxel), iterations)
+    settings = {
+        "model": "flow",
+        "iterations": plan.schedule.iterations,
+        "batch": batch,
+        "seed": seed,
+    }
+    with tempfile.TemporaryFile() as file, jax.enable_x64(False), threadpool_limits(1, "blas"):
+        cohort = Cohort(scans, masks, space, file, progress=progress)
+        flow = space.flow(scans[0])
+        sites = [np.asarray(one).tolist() for one in flow.sites if scans[0].positions is not None]
+        checkpoint.claim(settings | {"data": [cohort.digest, space.affine.tolist(), sites]})
+        population = Population(seed, flow, default_prior(flow, space.voxel), plan, cohort)
+        state = _run(population, checkpoint, progress=progress)
+        groups = _chains(population, state, draws)
+        groups["parameters"] = parameter_group(space, flow, state.state.parameters, cohort.level)
+    trace = {name: ("iteration", one) for name, one in zip(WATCHED, state.trace.T, strict=True)}
+    groups["saem"] = xr.Dataset(
+        trace | {"truncations": int(state.state.truncations)},
+        {"iteration": np.arange(plan.total) - plan.opening},
+    )
+    groups["scans"] = xr.Dataset(
+        {"misfit": ("scan", by_scan(len(scans), state.misfits))},
+        {"scan": [one.name for one in scans]},
+    )
+    return AnatomicalAtlas.from_groups(groups, settings | {"draws": draws})

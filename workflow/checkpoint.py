@@ -1,0 +1,80 @@
+"""A long run's state on disk, whole at every moment, and tied to its data and settings."""
+
+import json
+import os
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import jax
+import numpy as np
+
+from grenander.models.errors import InputError
+from grenander.workflow.files import PathLike
+
+
+def _write(path: Path, fill: Callable[[IO[bytes]], object]) -> None:
+    scratch = path.with_name(f".partial-{path.name}")
+    with scratch.open("wb") as file:
+        fill(file)
+        file.flush()
+        os.fsync(file.fileno())
+    scratch.replace(path)
+
+
+class Checkpoint:
+    """One process's files in a folder. Without a folder nothing is kept."""
+
+    def __init__(self, folder: PathLike | None, *, resume: bool, overwrite: bool) -> None:
+        if resume and folder is None:
+            raise InputError("To resume, give the folder of the checkpoint.")
+        self.folder, self.resume = None if folder is None else Path(folder), resume
+        if self._states() and not (resume or overwrite):
+            raise InputError(f"{folder} holds an earlier run. Go on (--resume), or --overwrite it.")
+
+    def _states(self) -> dict[int, Path]:
+        found = self.folder.glob(f"state-{jax.process_index()}-*.npz") if self.folder else []
+        return {int(path.stem.rpartition("-")[2]): path for path in found}
+
+    def claim(self, identity: dict[str, Any]) -> None:
+        """Refuses to resume a run that had another `identity`."""
+        if self.folder is None:
+            return
+        path = self.folder / f"run-{jax.process_index()}.json"
+        text = json.dumps(identity | {"processes": jax.process_count()}, default=int)
+        if self.resume and path.exists():
+            try:
+                before, now = json.loads(path.read_bytes()), json.loads(text)
+            except ValueError as error:
+                raise InputError(f"{path} is damaged. Start again with --overwrite.") from error
+            if changed := [name for name in now | before if before.get(name) != now.get(name)]:
+                raise InputError(
+                    f"Cannot resume: the run in {self.folder} had other {', '.join(changed)}."
+                )
+            return
+        for state in self._states().values():
+            state.unlink()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        _write(path, lambda file: file.write(text.encode()))
+
+    def latest(self) -> int:
+        """The iteration that was saved last, or 0."""
+        return max(self._states(), default=0)
+
+    def save(self, iteration: int, state: Any) -> None:
+        """The one before is kept too, since another process may not have got this far."""
+        if self.folder is not None:
+            path = self.folder / f"state-{jax.process_index()}-{iteration}.npz"
+            _write(path, lambda file: np.savez(file, *jax.tree.leaves(state)))
+            earlier = sorted(one for one in self._states() if one < iteration)
+            for old in earlier[: len(earlier) - (jax.process_count() > 1)]:
+                self._states()[old].unlink()
+
+    def load[State](self, iteration: int, like: State) -> State:
+        leaves, structure = jax.tree.flatten(like)
+        try:
+            with np.load(self._states()[iteration]) as arrays:
+                return structure.unflatten([arrays[f"arr_{index}"] for index in range(len(leaves))])
+        except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise InputError(f"{self.folder} is damaged. Start again with --overwrite.") from error
