@@ -1,6 +1,5 @@
 """One scan's deformation: steps towards its mode at some level of blur, and HMC."""
 
-import math
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from jax import Array
 
 from grenander.inference import hmc
 from grenander.models.anatomy import Anatomy, Flow, Structured
+from grenander.models.anatomy.curvature import gauss_newton
 from grenander.models.anatomy.grid import interpolate
 from grenander.models.anatomy.model import potential
 from grenander.models.anatomy.statistics import Residuals, blurred
@@ -25,7 +25,8 @@ class View(NamedTuple):
     anatomy: Anatomy  # with its template blurred
     blur: Array
     whitener: Structured
-    stiffness: Array  # (axis, channel): the squared slopes that pull on a node
+    curvature: Structured  # for each channel, of its sum of squares
+    scale: Structured  # a root of the inverse mass matrix
 
 
 @jax.jit
@@ -36,29 +37,21 @@ def keys_for(seed: Array, step: int, chain: int) -> tuple[Array, Array]:
     return first, second
 
 
+def _scale(whitener: Structured, curvature: Structured, noise_variance: Array) -> Structured:
+    block, diagonal = (jnp.tensordot(1 / noise_variance, one, 1) for one in curvature[1:])
+    block += whitener.block.T @ whitener.block
+    root = Structured(whitener.coarse, block, diagonal + whitener.diagonal**2).whitener()
+    return root._replace(block=root.block.T)
+
+
 @jax.jit
 def view_of(flow: Flow, anatomy: Anatomy, blur: Array) -> View:
     sites = tuple(jnp.arange(side, dtype=float) for side in flow.template_shape)
-    template, stiffness = blurred(anatomy.template, sites, blur), []
-    for axis in range(1, template.ndim):
-        squares = jnp.gradient(template, axis=axis) ** 2  # type: ignore[operator]
-        near = blurred(squares, sites, flow.node_spacing).reshape(len(template), -1)
-        # The mean where there are edges: a blank background must not lengthen the steps.
-        stiffness.append((near**2).sum(axis=1) / (near.sum(axis=1) + 1e-12))
-    sites_a_node = math.prod(map(len, flow.sites)) / math.prod(flow.mode_shape[1:])
+    anatomy = anatomy._replace(template=blurred(anatomy.template, sites, blur))
     whitener = anatomy.deformation_covariance.whitener()
-    return View(
-        anatomy._replace(template=template), blur, whitener, sites_a_node * jnp.stack(stiffness)
-    )
-
-
-def _scale(view: View, noise_variance: Array) -> Structured:
-    """A root of the inverse mass: the prior's precision, and the pull of evenly spread edges."""
-    coarse, block, diagonal = view.whitener
-    pulls = jnp.repeat(view.stiffness @ (1 / noise_variance), len(diagonal) // len(view.stiffness))
-    mass = Structured(coarse, block.T @ block + jnp.diag(pulls[coarse]), diagonal**2 + pulls)
-    root = mass.whitener()
-    return root._replace(block=root.block.T)
+    curvature = Structured(whitener.coarse, *gauss_newton(flow, anatomy.template))
+    scale = _scale(whitener, curvature, anatomy.noise_variance)
+    return View(anatomy, blur, whitener, curvature, scale)
 
 
 @jax.jit
@@ -78,7 +71,7 @@ def descend(flow: Flow, view: View, scan: Array, start: Array) -> Array:
     anatomy = anatomy._replace(
         noise_variance=jnp.where(view.blur.any(), own, anatomy.noise_variance)
     )
-    scale = _scale(view, anatomy.noise_variance)
+    scale = _scale(view.whitener, view.curvature, anatomy.noise_variance)
 
     def energy(white: Array) -> Array:
         return potential(flow, anatomy, scan, view.whitener, start + scale @ white)
@@ -98,7 +91,7 @@ def descend(flow: Flow, view: View, scan: Array, start: Array) -> Array:
 @jax.jit
 def scattered(key: Array, view: View, mode: Array) -> Array:
     """About as far from the mode as a draw. From the mode itself HMC would accept nothing."""
-    return mode + _scale(view, view.anatomy.noise_variance) @ jax.random.normal(key, mode.shape)
+    return mode + view.scale @ jax.random.normal(key, mode.shape)
 
 
 @jax.jit
@@ -107,8 +100,7 @@ def transition(
 ) -> tuple[Array, Array, hmc.HMCInfo]:
     """HMC among the deformations that do not fold. Also the step size, tuned with this `gain`."""
     energy = partial(potential, flow, view.anatomy, scan, view.whitener)
-    scale = _scale(view, view.anatomy.noise_variance)
-    moved, info = hmc.step(key, energy, start, step_size, scale, LEAPFROG_STEPS)
+    moved, info = hmc.step(key, energy, start, step_size, view.scale, LEAPFROG_STEPS)
     valid = flow.is_unfolded(moved)
     info = info._replace(acceptance_rate=info.acceptance_rate * valid)
     step_size = hmc.adapt_step_size(step_size, info.acceptance_rate, gain)

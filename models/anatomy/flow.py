@@ -57,7 +57,11 @@ class Flow:
     hats: tuple[Array, ...]  # (site, node): linear interpolation
     node_spacing: Array
     shape: tuple[int, ...] = field(metadata={"static": True})  # of the template, less its margin
-    margin: tuple[int, ...] = field(metadata={"static": True})
+    coarse: tuple[int, ...] = field(metadata={"static": True})  # modes whose terms are correlated
+
+    @property
+    def margin(self) -> tuple[int, ...]:
+        return tuple(math.ceil(side / 12) for side in self.shape)
 
     @property
     def mode_shape(self) -> tuple[int, ...]:
@@ -99,7 +103,9 @@ class Flow:
         return Warp(forward, backward, self.node_spacing)
 
 
-def make_flow(sites: list[np.ndarray], shape: tuple[int, ...], nodes: tuple[int, ...]) -> Flow:
+def make_flow(
+    sites: list[np.ndarray], shape: tuple[int, ...], nodes: tuple[int, ...], coarse: tuple[int, ...]
+) -> Flow:
     """Nodes that span a template of this shape, so many along each axis."""
     modes, hats = [], []
     spacing = (np.array(shape) - 1) / (np.array(nodes) - 1)
@@ -110,5 +116,4 @@ def make_flow(sites: list[np.ndarray], shape: tuple[int, ...], nodes: tuple[int,
         modes.append(basis * np.sign(np.diag(triangle)))
         hats.append((1 - np.abs(np.subtract.outer(along / step, np.arange(count)))).clip(0))
     arrays = [tuple(jnp.asarray(one, float) for one in each) for each in (sites, modes, hats)]
-    margin = tuple(math.ceil(side / 12) for side in shape)
-    return Flow(arrays[0], arrays[1], arrays[2], jnp.asarray(spacing, float), shape, margin)
+    return Flow(arrays[0], arrays[1], arrays[2], jnp.asarray(spacing, float), shape, coarse)

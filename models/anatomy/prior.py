@@ -13,7 +13,7 @@ from grenander.models.anatomy.model import Structured
 # By the number of axes.
 _NODE_SPACING = {1: 2.0, 2: 2.5, 3: 3.0}  # voxels
 _MOST_NODES = {1: 200, 2: 128, 3: 40}  # along a side of the mean length
-_COARSE_MODES = {1: 12, 2: 6, 3: 4}
+_COARSE_MODES = {1: 24, 2: 12, 3: 5}  # likewise
 _STRAIN = 0.15  # the standard deviation that each factor of e in wavelength adds
 _POSE = 0.1  # of a shift, in sides; and of a turn, a stretch or a shear
 _BANDS = 8  # octaves
@@ -44,6 +44,11 @@ def node_counts(shape: tuple[int, ...], voxel: np.ndarray) -> tuple[int, ...]:
     return tuple(counts.clip(3, shape).tolist())
 
 
+def coarse_counts(nodes: tuple[int, ...]) -> tuple[int, ...]:
+    counts = np.round(_COARSE_MODES[len(nodes)] * np.divide(nodes, mean_side(nodes)))
+    return tuple(counts.astype(int).clip(3, nodes).tolist())
+
+
 def blurs(shape: tuple[int, ...], voxel: np.ndarray) -> np.ndarray:
     """(level, axis) widths in voxels, from coarse to fine. The last are zero."""
     count = max(round(math.log2(mean_side(shape) / 10)), 0) + 1
@@ -64,7 +69,7 @@ def default_prior(flow: Flow, voxel: np.ndarray) -> Prior:
     pose = np.where(orders.any(axis=1), orders @ sides**2 / 12, mean_side(flow.shape) ** 2)
     variances = len(orders) * (density / sides.prod() + _POSE**2 * pose * (orders.sum(axis=1) < 2))
     diagonal = np.outer(voxel**-2, variances).ravel()
-    coarse = np.flatnonzero(np.tile(orders.max(axis=1) < _COARSE_MODES[axes], axes))
+    coarse = np.flatnonzero(np.tile((orders < flow.coarse).all(axis=1), axes))
     bands = np.tile(np.log2(squares.max() / squares) // 2, axes).clip(0, _BANDS - 1).astype(int)
     covariance = Structured(*map(jnp.asarray, (coarse, np.diag(diagonal[coarse]), diagonal)))
     return Prior(covariance, jnp.asarray(bands))

@@ -1,11 +1,20 @@
 """The Gauss–Newton curvature of an image's energy in its deformation."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from grenander.models.template.model import Whitened
 from grenander.models.template.splines import Splines, along_axes, pairs_to_matrix
+
+
+def between_modes(products: Array, modes: Sequence[Array]) -> Array:
+    """Σ over the grid of (axis, axis, *grid) products, between the terms of a displacement."""
+    pairs = [jnp.einsum("pi,pj->ijp", one, one).reshape(-1, len(one)) for one in modes]
+    sizes = [size for one in modes for size in [one.shape[1]] * 2]
+    return pairs_to_matrix(along_axes(products, pairs).reshape(*products.shape[:2], *sizes))
 
 
 def gauss_newton(splines: Splines, component: Whitened, deformation: Array) -> Array:
@@ -20,9 +29,7 @@ def gauss_newton(splines: Splines, component: Whitened, deformation: Array) -> A
     slopes = -gain * jax.vmap(pull_back)(picks)[0]  # (channel, axis, pixel)
 
     products = (slopes[:, :, None] * slopes[:, None]).sum(axis=0).reshape(axes, axes, *grid)
-    mode_pairs = [jnp.einsum("pi,pj->ijp", m, m).reshape(-1, len(m)) for m in splines.modes]
-    paired_shape = [size for size in splines.mode_shape for _ in range(2)]
-    matrix = pairs_to_matrix(along_axes(products, mode_pairs).reshape(paired_shape))
+    matrix = between_modes(products, splines.modes)
 
     if splines.photometry:
         columns = jnp.stack([values.T, jnp.ones_like(values.T)])  # by gain, by offset

@@ -34,7 +34,7 @@ type Aligner = Callable[[Scan, Scan | None], Alignment]
 
 def _by_flow(atlas: AnatomicalAtlas, like: Scan, draws: int, seed: int) -> Aligner:
     space, anatomy = atlas.space, atlas.anatomy
-    flow = space.flow(like, atlas.nodes)
+    flow = space.flow(like, atlas.flow)
     views = [
         moves.view_of(flow, anatomy, one.astype("f")) for one in blurs(space.shape, space.voxel)
     ]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from grenander.inference.diagnostics import ChainDiagnostics, Limits, diagnose, failures
 from grenander.inference.template import convergence
-from grenander.models.anatomy import Anatomy, Flow, Structured
+from grenander.models.anatomy import Anatomy, Flow, Structured, make_flow
 from grenander.models.anatomy.grid import interpolate
 from grenander.models.errors import require_count, require_seed
 from grenander.workflow.anatomy.output import write_volume
@@ -37,6 +37,7 @@ def parameter_group(space: Space, flow: Flow, anatomy: Anatomy, level: np.ndarra
             "affine": (("row", "column"), space.affine),
             "shape": ("axis", list(space.shape)),
             "nodes": ("axis", list(flow.mode_shape[1:])),
+            "coarse_modes": ("axis", list(flow.coarse)),
             "level": ("mean_and_spread", level),
         },
         attrs={"form": space.form},
@@ -61,14 +62,13 @@ class AnatomicalAtlas(Result):
         form = self.tree["parameters"].attrs["form"]
         return Space(tuple(self._values("shape").tolist()), self._values("affine"), form)
 
-    @property
-    def nodes(self) -> tuple[int, ...]:
-        return tuple(self._values("nodes").tolist())
-
     @cached_property
     def flow(self) -> Flow:
+        shape, nodes, coarse = (
+            tuple(self._values(name).tolist()) for name in ("shape", "nodes", "coarse_modes")
+        )
         with jax.enable_x64(False):
-            return self.space.flow(nodes=self.nodes)
+            return make_flow([np.arange(side) for side in shape], shape, nodes, coarse)
 
     @property
     def anatomy(self) -> Anatomy:

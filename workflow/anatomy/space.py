@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from grenander.models.anatomy import Flow, make_flow
-from grenander.models.anatomy.prior import node_counts
+from grenander.models.anatomy.prior import coarse_counts, node_counts
 from grenander.models.errors import InputError
 from grenander.workflow.anatomy.scans import MAX_VOXELS, Scan, apply_affine
 
@@ -73,12 +73,13 @@ class Space(NamedTuple):
             placed[:-1, -1] += self.voxel * (first - np.floor(first + 0.499))
         return placed
 
-    def flow(self, like: Scan | None = None, nodes: tuple[int, ...] | None = None) -> Flow:
-        """For scans on this grid; or for uneven curves, on their own."""
+    def flow(self, like: Scan | None = None, sizes: Flow | None = None) -> Flow:
+        """For scans on this grid, or for uneven curves on their own; with the nodes of `sizes`."""
         sites = [np.arange(float(side)) for side in self.shape]
         if like is not None and like.positions is not None:
             sites = list(apply_affine(np.linalg.inv(self.affine), like.positions[None]))
-        return make_flow(sites, self.shape, nodes or node_counts(self.shape, self.voxel))
+        nodes = sizes.mode_shape[1:] if sizes else node_counts(self.shape, self.voxel)
+        return make_flow(sites, self.shape, nodes, sizes.coarse if sizes else coarse_counts(nodes))
 
     def resampled(self, scan: Scan, mask: Scan | None = None) -> np.ndarray:
         """(channel, *sites), with NaN wherever the scan has no value."""
