@@ -122,7 +122,10 @@ class Population:
         gain = np.float32(plan.schedule.step_size(state.iteration))
         view = moves.view_of(self.flow, state.parameters, plan.blurs[level].astype(np.float32))
         # EM would take very long to bring the template to the mean shape. Burn-in hands it over.
-        drift = np.asarray(state.statistics.deformation) * (gain == 1)
+        total = sharing.summed_over_processes(progress.deformations.sum(axis=0, dtype=float))
+        drift = (total / plan.count * (gain == 1)).astype(np.float32)
+        waiting = ~np.isin(sharing.own_scans(plan.count), self._batch(done))
+        np.subtract(progress.deformations, drift, progress.deformations, where=waiting[:, None])
 
         def visit(number: int, shared: tuple) -> tuple[Statistics, np.ndarray]:
             (flow, view, anatomy), row = shared, number // jax.process_count()

@@ -14,16 +14,21 @@ from grenander.models.anatomy.model import Structured
 _NODE_SPACING = {1: 2.0, 2: 2.5, 3: 3.0}  # voxels
 _MOST_NODES = {1: 200, 2: 128, 3: 40}  # along a side of the mean length
 _COARSE_MODES = {1: 24, 2: 12, 3: 5}  # likewise
+_FREE_MODES = {1: 8, 2: 4, 3: 3}
 _STRAIN = 0.15  # the standard deviation that each factor of e in wavelength adds
 _POSE = 0.1  # of a shift, in sides; and of a turn, a stretch or a shear
-_BANDS = 8  # octaves
+BANDS = 8  # octaves
 
 
 class Prior(NamedTuple):
-    """The coarse block of Γ is inverse Wishart. The other terms have a scale for each band."""
+    """Γ is inverse Wishart among the longest waves. The other terms have a scale for each band.
+
+    With far more free terms than scans, each scan would learn to excuse its own deformation.
+    """
 
     covariance: Structured  # Γ₀
     bands: Array  # for each term
+    free: Array  # for each term, whether it is among those waves
     weight: float = 30.0  # in scans
 
 
@@ -70,6 +75,7 @@ def default_prior(flow: Flow, voxel: np.ndarray) -> Prior:
     variances = len(orders) * (density / sides.prod() + _POSE**2 * pose * (orders.sum(axis=1) < 2))
     diagonal = np.outer(voxel**-2, variances).ravel()
     coarse = np.flatnonzero(np.tile((orders < flow.coarse).all(axis=1), axes))
-    bands = np.tile(np.log2(squares.max() / squares) // 2, axes).clip(0, _BANDS - 1).astype(int)
+    bands = np.tile(np.log2(squares.max() / squares) // 2, axes).clip(0, BANDS - 1).astype(int)
     covariance = Structured(*map(jnp.asarray, (coarse, np.diag(diagonal[coarse]), diagonal)))
-    return Prior(covariance, jnp.asarray(bands))
+    free = np.tile((orders < np.minimum(flow.coarse, _FREE_MODES[axes])).all(axis=1), axes)
+    return Prior(covariance, jnp.asarray(bands), jnp.asarray(free))

@@ -9,7 +9,7 @@ from jax import Array
 from grenander.models.anatomy.flow import Flow
 from grenander.models.anatomy.grid import interpolate, spread
 from grenander.models.anatomy.model import Anatomy, Structured
-from grenander.models.anatomy.prior import Prior
+from grenander.models.anatomy.prior import BANDS, Prior
 from grenander.models.template.splines import along_axes, gaussian_kernel
 
 _LEAST_VARIANCE = 1e-3  # of standardised scans
@@ -43,8 +43,7 @@ class Statistics(NamedTuple):
 
     projection: Array  # Kᵀ y
     coverage: Array  # Kᵀ 1
-    deformation: Array
-    squares: Array  # of its terms
+    squares: Array  # of the deformation's terms
     moment: Array  # β βᵀ among the coarse terms
     residuals: Residuals
 
@@ -66,20 +65,21 @@ def scan_statistics(flow: Flow, anatomy: Anatomy, scan: Array, deformation: Arra
     sums = spread(flow.template_shape, sources, values)
     residuals = Residuals.of(scan - interpolate(anatomy.template, sources))
     return Statistics(
-        sums[:-1], sums[-1:], deformation, deformation**2, jnp.outer(coarse, coarse), residuals
+        sums[:-1], sums[-1:], deformation**2, jnp.outer(coarse, coarse), residuals
     )
 
 
 def _covariance(prior: Prior, means: Statistics, count: Array) -> Structured:
     coarse, block, diagonal = prior.covariance
-    share, fine = count / (count + prior.weight), jnp.ones(len(diagonal)).at[coarse].set(0)
     totals, terms = (
-        jnp.bincount(prior.bands, one * fine, length=16) for one in (means.squares / diagonal, 1)
+        jnp.bincount(prior.bands, one * ~prior.free, length=BANDS)
+        for one in (means.squares / diagonal, 1.0)
     )
-    scales = 1 + share * (totals - terms) / terms.clip(1)
-    return Structured(
-        coarse, block + share * (means.moment - block), diagonal * scales[prior.bands]
-    )
+    scales = 1 + count / (count + prior.weight) * (totals - terms) / terms.clip(1)
+    diagonal *= scales[prior.bands]
+    block += count / (count + prior.weight + prior.free.sum()) * (means.moment - block)
+    free = jnp.outer(prior.free[coarse], prior.free[coarse])
+    return Structured(coarse, jnp.where(free, block, jnp.diag(diagonal[coarse])), diagonal)
 
 
 def maximize(prior: Prior, means: Statistics, count: Array) -> Anatomy:

@@ -1,0 +1,274 @@
+"""Anatomical atlases, from files to maps."""
+
+import itertools
+import json
+
+import nibabel
+import numpy as np
+import pandas as pd
+import pytest
+import SimpleITK
+import tifffile
+from PIL import Image
+from scipy import ndimage
+from simulated_scans import SHAPE, blobs, centred, dice, draw_scans, warped
+
+from grenander.workflow import AnatomicalAtlas, InputError, fit_atlas, load_atlas, register_scans
+from grenander.workflow.anatomy import fit as fitting
+from grenander.workflow.anatomy.scans import open_scans
+from grenander.workflow.cli import main
+
+GREY, LABELS = blobs(*centred(SHAPE))
+
+
+def run(*words):
+    assert main([*map(str, words), "--quiet"]) == 0
+
+
+@pytest.fixture(scope="module")
+def atlas():
+    return fit_atlas(draw_scans(range(12))[0], model="flow", seed=0)
+
+
+def test_the_template_is_sharp_and_has_the_mean_shape(atlas):
+    assert atlas.converged
+    blurred = draw_scans(range(12))[0].mean(axis=0)
+    assert np.std(atlas.templates[0] - GREY) < np.std(blurred - GREY) / 2
+    centres = [ndimage.center_of_mass(one > 0.3) for one in (atlas.templates[0], GREY)]
+    assert np.abs(np.subtract(*centres)).max() < 0.25
+
+
+def test_labels_are_carried_both_ways_by_maps_that_undo_each_other(atlas):
+    images, labels = draw_scans(range(20, 24))
+    results = register_scans(atlas, 5 * images + 9, carry=labels, carry_back=LABELS, seed=0)
+    for found, own in zip(results, labels, strict=True):
+        assert (
+            min(dice(LABELS, found["carried"].values), dice(own, found["carried_back"].values))
+            > 0.9
+        )
+        assert set(np.unique(found["carried"])) == {0, 3, 7}
+        there = np.indices(SHAPE) + found["displacement"].values
+        back = [ndimage.map_coordinates(one, there, order=1) for one in found["inverse"].values]
+        assert np.abs(there + back - np.indices(SHAPE))[:, LABELS > 0].max() < 0.1
+        assert found["jacobian"].min() > 0
+        assert found["jacobian"].values[LABELS > 0].sum() == pytest.approx(
+            (own > 0).sum(), rel=0.08
+        )
+        # Edges pin a map down, and a blank corner does not.
+        assert found["displacement_sd"][:, -1, 0].mean() > 2 * found["displacement_sd"][0, 4, 9]
+
+
+def test_a_turn_of_twenty_degrees_and_a_shift_are_found(atlas):
+    turned = (np.tensordot([1j, 1], centred(SHAPE), 1) + 3 - 2j) * np.exp(0.35j)
+    image, labels = blobs(turned.imag, turned.real)
+    (found,) = register_scans(atlas, image, carry=labels, seed=0)
+    assert dice(LABELS, labels) < 0.5 < 0.9 < dice(LABELS, found["carried"].values)
+
+
+def test_masked_and_missing_voxels_do_not_count_and_a_stranger_is_named(atlas):
+    images, masks = draw_scans(range(12))[0], np.ones((12, *SHAPE), bool)
+    images[:6, 6:10, 7:11], masks[:6, 6:10, 7:11] = 50, False
+    images[6:, 15:18, 16:20] = np.nan
+    found = fit_atlas(images, mask=masks, seed=0)
+    assert np.std(found.templates - atlas.templates) < 0.03
+    assert not any("belong" in one for one in found.cautions)
+    images[4] = np.random.default_rng(0).normal(size=SHAPE)
+    assert "may not belong: image 4." in fit_atlas(images, mask=masks, seed=0).cautions[0]
+
+
+def test_minibatches_give_the_same_template(atlas):
+    found = fit_atlas(draw_scans(range(12))[0], batch=4, seed=0)
+    assert np.std(found.templates - atlas.templates) < 0.025
+
+
+def test_a_saved_atlas_is_whole(atlas, tmp_path):
+    atlas.save(tmp_path)
+    loaded = load_atlas(tmp_path)
+    assert isinstance(loaded, AnatomicalAtlas)
+    assert loaded.tree.identical(atlas.tree)
+    run("atlas", "sample", tmp_path, "--count", 30, "--out", tmp_path / "new")
+    samples = np.load(tmp_path / "new" / "samples.npy")
+    assert np.corrcoef(samples.mean(axis=0).ravel(), GREY.ravel())[0, 1] > 0.8
+
+
+def test_pictures_of_other_sizes_depths_and_formats_make_one_atlas(tmp_path):
+    for name in ("scans", "labels"):
+        (tmp_path / name).mkdir()
+    for seed in range(8):
+        shape = (24, 24) if seed % 2 else (20, 28)
+        (image,), (labels,) = draw_scans([seed], shape)
+        image = (image * 200 + 20).astype(np.uint8)
+        if seed < 3:
+            tifffile.imwrite(tmp_path / f"scans/<b>{seed}.TIF", image * np.uint16(200))
+        else:
+            Image.fromarray(image).convert(("L", "RGBA")[seed % 2]).save(
+                tmp_path / f"scans/s{seed}.png"
+            )
+        Image.fromarray(labels).save(tmp_path / f"labels/{seed}.png")
+    (tmp_path / "scans/notes.txt").write_text("no image")
+    run("atlas", "fit", tmp_path / "scans", "--out", tmp_path / "a")
+    assert np.load(tmp_path / "a/template.npy").shape == SHAPE  # room for both
+    assert "<b>0" not in (tmp_path / "a/report.html").read_text(encoding="utf-8")
+    run(
+        "atlas",
+        "register",
+        tmp_path / "a",
+        tmp_path / "scans/*.*[Fg]",
+        "--carry",
+        tmp_path / "labels",
+        "--out",
+        tmp_path / "r",
+    )
+    maps = [np.array(Image.open(one)) for one in (tmp_path / "r").glob("*_carried.png")]
+    assert len(maps) == 8
+    assert min(dice(LABELS, one) for one in maps) > 0.85
+
+
+def save_volume(folder, seed):
+    """With its own origin, voxel and grey scale; some turned, flipped or stored in another order."""
+    rng, order = np.random.default_rng(seed), [[0, 1, 2], [2, 0, 1]][seed % 2]
+    voxel = np.array([1.5, 1.5, 2.0]) * (1, 1.2)[seed == 3]
+    shape = np.round([22, 26, 20] / voxel).astype(int) + seed % 2
+    steps = (np.diag(voxel) * [(-1) ** (seed // 2), 1, 1])[:, order]
+    angle = 0.15 * (seed == 4)
+    steps = (
+        np.array([[np.cos(angle), -np.sin(angle), 0], [np.sin(angle), np.cos(angle), 0], [0, 0, 1]])
+        @ steps
+    )
+    y, x, z = np.tensordot(steps, centred(shape[order]), 1)
+    grey, labels = warped(seed, y, x)
+    affine = nibabel.affines.from_matvec(steps, rng.normal(0, 30, 3))
+    image = rng.normal(grey / (1 + (z / 6) ** 8), 0.02) * 10.0**seed
+    for name, values in (("scan", np.float32(image)), ("label", labels * (np.abs(z) < 6))):
+        nibabel.save(nibabel.Nifti1Image(values, affine), folder / f"{name}_{seed}.nii.gz")
+
+
+def test_simpleitk_applies_our_maps_to_the_same_effect(tmp_path):
+    for seed in range(6):
+        save_volume(tmp_path, seed)
+    with pytest.raises(InputError, match=r"label_0\.nii\.gz does not belong: it is a label map"):
+        fit_atlas(tmp_path)
+    scans, out = tmp_path / "scan_*", tmp_path / "r"
+    run("atlas", "fit", scans, "--iterations", 4, "--draws", 4, "--out", tmp_path / "a")
+    run(
+        "atlas",
+        "register",
+        tmp_path / "a",
+        scans,
+        "--carry",
+        tmp_path / "label_*",
+        "--draws",
+        4,
+        "--out",
+        out,
+    )
+    template, carried = SimpleITK.ReadImage(tmp_path / "a/template.nii.gz"), []
+    assert template.GetSpacing() == (1.5, 1.5, 2.0)
+
+    def transform(path):
+        return SimpleITK.DisplacementFieldTransform(
+            SimpleITK.ReadImage(path, SimpleITK.sitkVectorFloat64)
+        )
+
+    for seed in range(6):
+        scan = SimpleITK.ReadImage(tmp_path / f"scan_{seed}.nii.gz")
+        forward, inverse = (
+            transform(out / f"scan_{seed}_{one}.nii.gz") for one in ("displacement", "inverse")
+        )
+        theirs = SimpleITK.GetArrayFromImage(SimpleITK.Resample(scan, template, forward))
+        ours = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(out / f"scan_{seed}_warped.nii.gz"))
+        assert np.quantile(np.abs(theirs - ours), 0.999) < 1e-3 * ours.max()  # but on the very rim
+        point = template.TransformIndexToPhysicalPoint((7, 7, 5))
+        np.testing.assert_allclose(
+            inverse.TransformPoint(forward.TransformPoint(point)), point, atol=0.15
+        )
+        carried.append(np.asarray(nibabel.load(out / f"scan_{seed}_carried.nii.gz").dataobj))
+    assert np.mean([dice(*pair) for pair in itertools.combinations(carried, 2)]) > 0.8
+
+
+def test_curves_on_an_uneven_grid_are_aligned_in_their_own_units(tmp_path):
+    ages = np.r_[np.arange(0, 6, 1.0), np.arange(6, 14, 0.25), np.arange(14, 21, 1.0)] + 100
+    shifts = np.linspace(-1.5, 1.5, 10)
+    table = pd.DataFrame(8 * np.exp(-((ages - 110 - shifts[:, None]) ** 2)) + 3, columns=ages)
+    table.iloc[2, 20] = np.nan
+    table.to_csv(tmp_path / "curves.csv", sep=";", decimal=",", index_label="child")
+    atlas = fit_atlas(tmp_path / "curves.csv", seed=0)
+    places = np.linspace(100, 120, atlas.space.shape[0])
+    assert places[atlas.templates[0].argmax()] == pytest.approx(110, abs=0.25)
+    assert atlas.templates.max() > 10 > 8 > table.mean().max()
+    found = [
+        one["displacement"][0, places.searchsorted(110)]
+        for one in register_scans(atlas, table, seed=0)
+    ]
+    np.testing.assert_allclose(found, shifts, atol=0.2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,1.5,2,4,8\n5,6.5,,8,9\n",
+        "Heights\r\n\r\nName;1;1,5;2;4;8\r\nAda;5;6,5;NA;8;9\r\n;;;\r\n",
+        "# 8 4 2 1.5 1\n9 8 nan 6.5 5\n",
+    ],
+)
+def test_a_table_of_curves_reads_the_same_however_it_was_saved(tmp_path, text):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    (scan,) = open_scans(tmp_path / "t.csv")
+    np.testing.assert_array_equal(
+        [scan.positions, scan.read()[0]], [[1, 1.5, 2, 4, 8], [5, 6.5, np.nan, 8, 9]]
+    )
+
+
+def test_an_atlas_of_splines_registers_too():
+    images, labels = draw_scans(range(10))
+    atlas = fit_atlas(images[:8], components=1, modes=3, iterations=10, draws=4, seed=0)
+    for found in register_scans(atlas, images[8:], carry=labels[8:], seed=0):
+        assert dice(LABELS, found["carried"].values) > 0.85
+
+
+def test_what_does_not_belong_is_named(tmp_path):
+    for seed, image in enumerate(draw_scans(range(3))[0]):
+        tifffile.imwrite(tmp_path / f"{seed}.tif", image)
+    strangers = {
+        "3-D": np.ones((7, 24, 28)),
+        "spans": np.ones((24, 200)),
+        "blank": np.ones(SHAPE),
+        "infinite": np.full(SHAPE, np.inf),
+    }
+    for cause, values in strangers.items():
+        tifffile.imwrite(tmp_path / "odd.tif", values)
+        with pytest.raises(InputError, match=rf"odd\.tif .*{cause}"):
+            fit_atlas(tmp_path)
+    (tmp_path / "odd.tif").write_text("no image")
+    with pytest.raises(InputError, match=r"odd\.tif cannot be read"):
+        fit_atlas(tmp_path)
+
+
+def test_a_fit_that_cannot_fit_in_memory_is_refused_before_reading(monkeypatch):
+    monkeypatch.setattr(fitting, "_A_WORKER", 1e12)
+    with pytest.raises(InputError, match="GB of memory"):
+        fit_atlas(np.zeros((3, 40, 40)))  # reading would find them blank
+
+
+def test_the_corpus_callosum_is_registered_well(data_folder, tmp_path):
+    with np.load(data_folder / "corpus_callosum.npz") as data:
+        np.save(tmp_path / "train.npy", data["images"][:40])
+        np.savez(tmp_path / "test.npz", **{name: data[name][40:] for name in data})
+    run("atlas", "fit", tmp_path / "train.npy", "--out", tmp_path / "a")
+    test = tmp_path / "test.npz"
+    run(
+        "atlas",
+        "register",
+        tmp_path / "a",
+        test,
+        "--carry",
+        test,
+        "--draws",
+        4,
+        "--out",
+        tmp_path / "r",
+    )
+    assert json.loads((tmp_path / "a/summary.json").read_text())["converged"]
+    assert np.load(tmp_path / "r/jacobian.npy").min() > 0
+    pairs = itertools.combinations(np.load(tmp_path / "r/carried.npy"), 2)
+    assert np.mean([dice(*pair) for pair in pairs]) > 0.83  # 0.71 without registration
