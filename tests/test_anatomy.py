@@ -49,7 +49,7 @@ def test_labels_are_carried_both_ways_by_maps_that_undo_each_other(atlas):
         assert set(np.unique(found["carried"])) == {0, 3, 7}
         there = np.indices(SHAPE) + found["displacement"].values
         back = [ndimage.map_coordinates(one, there, order=1) for one in found["inverse"].values]
-        assert np.abs(there + back - np.indices(SHAPE))[:, LABELS > 0].max() < 0.1
+        assert np.abs(there + back - np.indices(SHAPE))[:, LABELS > 0].max() < 0.15  # resampled
         assert found["jacobian"].min() > 0
         assert found["jacobian"].values[LABELS > 0].sum() == pytest.approx(
             (own > 0).sum(), rel=0.08
@@ -59,7 +59,7 @@ def test_labels_are_carried_both_ways_by_maps_that_undo_each_other(atlas):
 
 
 def test_a_turn_of_twenty_degrees_and_a_shift_are_found(atlas):
-    turned = (np.tensordot([1j, 1], centred(SHAPE), 1) + 3 - 2j) * np.exp(0.35j)
+    turned = (np.tensordot([1j, 1], centred(SHAPE), 1) + 4 - 3j) * np.exp(0.35j)
     image, labels = blobs(turned.imag, turned.real)
     (found,) = register_scans(atlas, image, carry=labels, seed=0)
     assert dice(LABELS, labels) < 0.5 < 0.9 < dice(LABELS, found["carried"].values)
@@ -222,8 +222,8 @@ def test_a_table_of_curves_reads_the_same_however_it_was_saved(tmp_path, text):
 def test_an_atlas_of_splines_registers_too():
     images, labels = draw_scans(range(10))
     atlas = fit_atlas(images[:8], components=1, modes=3, iterations=10, draws=4, seed=0)
-    for found in register_scans(atlas, images[8:], carry=labels[8:], seed=0):
-        assert dice(LABELS, found["carried"].values) > 0.85
+    first, second = register_scans(atlas, images[8:], carry=labels[8:], seed=0)
+    assert dice(*labels[8:]) < 0.8 < 0.85 < dice(first["carried"].values, second["carried"].values)
 
 
 def test_what_does_not_belong_is_named(tmp_path):

@@ -16,6 +16,7 @@ from grenander.models.anatomy.statistics import Residuals, blurred
 
 LEAPFROG_STEPS = 10
 FIRST_STEP_SIZE = 0.12
+_DOUBT = 20.0  # of a blurred scan, or its shading would bend it into a poorer mode
 _DESCENT_STEPS, _MOMENTUM = 20, 0.8
 
 
@@ -69,7 +70,7 @@ def descend(flow: Flow, view: View, scan: Array, start: Array) -> Array:
     scan, anatomy = blurred(scan, flow.sites, view.blur), view.anatomy
     own = Residuals.of(scan - interpolate(anatomy.template, flow.sources(start))).noise_variance()
     anatomy = anatomy._replace(
-        noise_variance=jnp.where(view.blur.any(), own, anatomy.noise_variance)
+        noise_variance=jnp.where(view.blur.any(), _DOUBT * own, anatomy.noise_variance)
     )
     scale = _scale(view.whitener, view.curvature, anatomy.noise_variance)
 

@@ -14,7 +14,7 @@ from grenander.models.template.splines import along_axes, gaussian_kernel
 
 _LEAST_VARIANCE = 1e-3  # of standardised scans
 _BORROWED = 0.02  # scans' worth of weight that a template's voxel takes from its neighbours
-_TRUST = 2.0  # best on held-out training scans, from a flat optimum
+_TRUST = 1.5  # best on held-out training scans, from a flat optimum
 
 
 class Residuals(NamedTuple):
@@ -64,9 +64,7 @@ def scan_statistics(flow: Flow, anatomy: Anatomy, scan: Array, deformation: Arra
     values = jnp.concatenate([jnp.nan_to_num(scan), jnp.isfinite(scan[:1])])
     sums = spread(flow.template_shape, sources, values)
     residuals = Residuals.of(scan - interpolate(anatomy.template, sources))
-    return Statistics(
-        sums[:-1], sums[-1:], deformation**2, jnp.outer(coarse, coarse), residuals
-    )
+    return Statistics(sums[:-1], sums[-1:], deformation**2, jnp.outer(coarse, coarse), residuals)
 
 
 def _covariance(prior: Prior, means: Statistics, count: Array) -> Structured:
