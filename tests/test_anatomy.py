@@ -125,7 +125,7 @@ def test_pictures_of_other_sizes_depths_and_formats_make_one_atlas(tmp_path):
 
 
 def save_volume(folder, seed):
-    """With its own origin, voxel and grey scale; some turned, flipped or stored in another order."""
+    """With its own origin, voxel and grey scale; some turned, flipped or transposed."""
     rng, order = np.random.default_rng(seed), [[0, 1, 2], [2, 0, 1]][seed % 2]
     voxel = np.array([1.5, 1.5, 2.0]) * (1, 1.2)[seed == 3]
     shape = np.round([22, 26, 20] / voxel).astype(int) + seed % 2

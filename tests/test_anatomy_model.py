@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpyro.infer import Predictive
+from numpyro.infer.util import log_density
 from scipy import linalg, ndimage, special, stats
 
 from grenander.inference.anatomy import moves, registration
@@ -14,7 +15,6 @@ from grenander.inference.diagnostics import rhat_and_ess
 from grenander.models.anatomy import Anatomy, make_flow, scan_model
 from grenander.models.anatomy.curvature import gauss_newton
 from grenander.models.anatomy.grid import interpolate, least_jacobian, spread
-from grenander.models.anatomy.model import potential
 from grenander.models.anatomy.prior import default_prior
 from grenander.workflow.anatomy.labels import carried
 
@@ -104,8 +104,8 @@ def test_the_model_has_the_dense_density(curve):
     expected = log_likelihoods(curve, terms[None])[0] + stats.multivariate_normal.logpdf(
         terms, cov=covariance
     )
-    found = potential(flow, anatomy, scan, anatomy.deformation_covariance.whitener(), terms)
-    assert float(-found) == pytest.approx(expected, abs=1e-4)
+    found = log_density(scan_model, (flow, anatomy, scan), {}, {"deformation": terms})[0]
+    assert float(found) == pytest.approx(expected, abs=1e-4)
 
 
 def test_hmc_finds_the_posterior_of_importance_sampling(curve):

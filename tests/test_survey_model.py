@@ -10,11 +10,12 @@ from scipy import stats
 from grenander.inference.cutset.gains import Gains
 from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.inference.posterior import Posterior
+from grenander.models import stencil
 from grenander.models.cutset import Lattice, survey
 from grenander.models.cutset.cuts import cut_numbers, cutset_of, edge_sites
 
 VALUES = survey.SurveyParameters(sigma=0.8, a=0.02, noise=0.6, smear=1.5, blur=0.55)
-POSITION = np.log(VALUES)
+POSITION = np.log(VALUES[:5])
 CRACK = np.array([(-1, 2.3), (3.2, 3.4), (5.6, 2.7)])
 
 
@@ -79,6 +80,16 @@ def test_the_model_has_the_dense_density(case):
     )
     stock = Posterior(survey.survey_model, case.component.names, arguments)
     assert stock.log_joint(POSITION) == pytest.approx(expected, abs=1e-8)
+
+
+def test_a_leak_mixes_the_cut_operator_with_the_uncut_one(case):
+    cutset, cut = cutset_of(case.component.lattice, case.edges), edge_sites(case.shape, case.edges)
+    torn, whole = (dense.operator(case.shape, one, 0.02, case.boundary) for one in (cut, []))
+    expected, field = (torn + 3 * whole) / 4, case.field[None]
+    found = stencil.apply(survey.operator_stencil(cutset, 0.02, leak=3.0), field)
+    np.testing.assert_allclose(found.ravel(), expected @ field.ravel(), atol=1e-12)
+    log_det = survey.operator_log_det(cutset, 0.02, leak=3.0)
+    assert log_det == pytest.approx(np.linalg.slogdet(expected)[1])
 
 
 def test_a_new_curve_has_the_dense_gain(case):

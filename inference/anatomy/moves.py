@@ -39,8 +39,10 @@ def keys_for(seed: Array, step: int, chain: int) -> tuple[Array, Array]:
 
 
 def _scale(whitener: Structured, curvature: Structured, noise_variance: Array) -> Structured:
-    block, diagonal = (jnp.tensordot(1 / noise_variance, one, 1) for one in curvature[1:])
-    block += whitener.block.T @ whitener.block
+    with jax.default_matmul_precision("highest"):
+        block, diagonal = (jnp.tensordot(1 / noise_variance, one, 1) for one in curvature[1:])
+        block += whitener.block.T @ whitener.block
+    block += 1e-4 * jnp.diag(jnp.diag(block))  # or rounding could leave it indefinite
     root = Structured(whitener.coarse, block, diagonal + whitener.diagonal**2).whitener()
     return root._replace(block=root.block.T)
 

@@ -83,6 +83,8 @@ class Population:
         self, seed: int, flow: Flow, prior: Prior, plan: Plan, read: Callable[[int], np.ndarray]
     ) -> None:
         self.seed, self.flow, self.prior, self.plan, self.read = seed, flow, prior, plan, read
+        # A term grows with the root of their number, and the statistics start from none.
+        self._schedule = plan.schedule._replace(radius=plan.schedule.radius * flow.size)
         self.order = np.random.default_rng(seed).permutation(plan.count)
         first, zero = read(jax.process_index()), np.zeros(flow.size, np.float32)
         template = np.zeros((len(first), *flow.template_shape), np.float32)
@@ -152,7 +154,7 @@ class Population:
             visit, self._batch(done), (self.flow, view, state.parameters), (self._like, np.zeros(2))
         )
         model = self._model(plan.count * (sampled >= 0))
-        state = saem.update(model, plan.schedule, self._start, state, means)._replace(latent=None)
+        state = saem.update(model, self._schedule, self._start, state, means)._replace(latent=None)
         misfit = np.sqrt(means.residuals.squares.mean())
         progress.trace[done] = misfit, shape_spread(self.prior, means.moment), *rates
         return progress._replace(done=np.array(done + 1), state=state)

@@ -1,5 +1,6 @@
 """A scan as a template of voxels, read through an invertible deformation, plus noise."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -8,11 +9,13 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.linalg import solve_triangular
-from numpyro.infer.util import log_density
+from numpyro import handlers
 
 from grenander.models.anatomy.flow import Flow
 from grenander.models.anatomy.grid import interpolate
 from grenander.models.tracing import MODEL_LOCK
+
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
 class Structured(NamedTuple):
@@ -23,7 +26,11 @@ class Structured(NamedTuple):
     diagonal: Array  # ignored at those places
 
     def __matmul__(self, vector: Array) -> Array:
-        return (self.diagonal * vector).at[self.coarse].set(self.block @ vector[self.coarse])
+        return (
+            (self.diagonal * vector)
+            .at[self.coarse]
+            .set(jnp.matmul(self.block, vector[self.coarse], precision="highest"))
+        )
 
     def whitener(self) -> "Structured":
         """W with a lower triangular block, such that this matrix's inverse is Wᵀ W."""
@@ -40,7 +47,22 @@ class Anatomy(NamedTuple):
     noise_variance: Array  # for each channel; that of white noise which would say as little
 
 
-class _Deformation(dist.Distribution):
+class _Gaussian(dist.Distribution):
+    """Its `energy` leaves out the constants, which in a large scan would drown it in rounding."""
+
+    def energy(self, value: Array) -> Array:
+        raise NotImplementedError
+
+    def log_normaliser(self, value: Array) -> Array:
+        raise NotImplementedError
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        flat = jnp.reshape(value, (-1, *self.event_shape))
+        found = jax.vmap(lambda one: self.log_normaliser(one) - self.energy(one))(flat)
+        return found.reshape(value.shape[: -len(self.event_shape)])
+
+
+class _Deformation(_Gaussian):
     support = dist.constraints.real_vector
     pytree_data_fields = ("whitener",)
 
@@ -54,11 +76,33 @@ class _Deformation(dist.Distribution):
         white = jax.random.normal(key, sample_shape + self.event_shape)
         return jnp.vectorize(root.__matmul__, signature="(n)->(n)")(white)
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def energy(self, value: Array) -> Array:
+        return jnp.sum((self.whitener @ value) ** 2) / 2
+
+    def log_normaliser(self, value: Array) -> Array:
         coarse, block, diagonal = self.whitener
-        white = jnp.vectorize(self.whitener.__matmul__, signature="(n)->(n)")(value)
-        log_det = jnp.log(diagonal.at[coarse].set(jnp.diag(block))).sum()
-        return dist.Normal().log_prob(white).sum(axis=-1) + log_det
+        return jnp.log(diagonal.at[coarse].set(jnp.diag(block)) / _ROOT_TWO_PI).sum()
+
+
+class _Scan(_Gaussian):
+    """NaN is missing."""
+
+    support = dist.constraints.real
+    pytree_data_fields = ("centre", "spread")
+
+    def __init__(self, centre: Array, variances: Array) -> None:
+        self.centre = centre
+        self.spread = jnp.expand_dims(jnp.sqrt(variances), range(1, centre.ndim))
+        super().__init__(event_shape=centre.shape)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        return dist.Normal(self.centre, self.spread).sample(key, sample_shape)  # type: ignore[return-value]
+
+    def energy(self, value: Array) -> Array:
+        return jnp.sum((jnp.where(jnp.isnan(value), 0, value - self.centre) / self.spread) ** 2) / 2
+
+    def log_normaliser(self, value: Array) -> Array:
+        return -jnp.sum(~jnp.isnan(value) * jnp.log(_ROOT_TWO_PI * self.spread))
 
 
 def scan_model(
@@ -70,16 +114,14 @@ def scan_model(
     """
     law = _Deformation(whitener or anatomy.deformation_covariance.whitener())
     mean = interpolate(anatomy.template, flow.sources(numpyro.sample("deformation", law)))
-    spreads = jnp.expand_dims(jnp.sqrt(anatomy.noise_variance), range(1, mean.ndim))
-    seen = True if scan is None else jnp.isfinite(scan)
-    noise = dist.Normal(mean, spreads).mask(seen).to_event(mean.ndim)
-    return numpyro.sample("scan", noise, obs=None if scan is None else jnp.nan_to_num(scan))
+    return numpyro.sample("scan", _Scan(mean, anatomy.noise_variance), obs=scan)
 
 
 def potential(
     flow: Flow, anatomy: Anatomy, scan: Array, whitener: Structured, deformation: Array
 ) -> Array:
-    """−log p(scan, deformation | anatomy)."""
+    """−log p(scan, deformation | anatomy), less a constant."""
+    model = handlers.substitute(scan_model, {"deformation": deformation})
     with MODEL_LOCK:
-        arguments = (flow, anatomy, scan, whitener)
-        return -log_density(scan_model, arguments, {}, {"deformation": deformation})[0]
+        sites = handlers.trace(model).get_trace(flow, anatomy, scan, whitener).values()
+    return jnp.asarray(sum(site["fn"].energy(site["value"]) for site in sites))

@@ -15,9 +15,11 @@ from jax.typing import ArrayLike
 
 
 def along_axes(values: Array, matrices: Sequence[Array]) -> Array:
-    """Apply one (new, old) matrix to each of the trailing axes."""
+    """Apply one (new, old) matrix to each of the trailing axes; in full precision on a GPU too."""
     for matrix in matrices:
-        values = jnp.tensordot(values, matrix, axes=(values.ndim - len(matrices), 1))
+        values = jnp.tensordot(
+            values, matrix, axes=(values.ndim - len(matrices), 1), precision="highest"
+        )
     return values
 
 
