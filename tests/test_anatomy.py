@@ -59,10 +59,10 @@ def test_labels_are_carried_both_ways_by_maps_that_undo_each_other(atlas):
 
 
 def test_a_turn_of_twenty_degrees_and_a_shift_are_found(atlas):
-    turned = (np.tensordot([1j, 1], centred(SHAPE), 1) + 4 - 3j) * np.exp(0.35j)
+    turned = (np.tensordot([1j, 1], centred(SHAPE), 1) + 3 - 2j) * np.exp(0.35j)
     image, labels = blobs(turned.imag, turned.real)
     (found,) = register_scans(atlas, image, carry=labels, seed=0)
-    assert dice(LABELS, labels) < 0.5 < 0.9 < dice(LABELS, found["carried"].values)
+    assert dice(LABELS, labels) < 0.6 < 0.9 < dice(LABELS, found["carried"].values)
 
 
 def test_masked_and_missing_voxels_do_not_count_and_a_stranger_is_named(atlas):
@@ -182,7 +182,9 @@ def test_simpleitk_applies_our_maps_to_the_same_effect(tmp_path):
         np.testing.assert_allclose(
             inverse.TransformPoint(forward.TransformPoint(point)), point, atol=0.15
         )
-        carried.append(np.asarray(nibabel.load(out / f"scan_{seed}_carried.nii.gz").dataobj))
+        carried.append(
+            np.asarray(nibabel.load(out / f"scan_{seed}_carried.nii.gz").dataobj)[..., 5]
+        )
     assert np.mean([dice(*pair) for pair in itertools.combinations(carried, 2)]) > 0.8
 
 

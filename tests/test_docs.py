@@ -7,7 +7,14 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/cutsets.md", "docs/measurements.md", "docs/templates.md"]
+    "page",
+    [
+        "README.md",
+        "docs/anatomy.md",
+        "docs/cutsets.md",
+        "docs/measurements.md",
+        "docs/templates.md",
+    ],
 )
 def test_the_python_examples_run(page, capsys):
     for example in re.findall(

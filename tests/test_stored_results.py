@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from simulated_images import draw_shapes
+from simulated_scans import blobs, centred, dice, draw_scans
 
-from grenander.workflow import Atlas, Comparison
+from grenander.workflow import Atlas, Comparison, CurveFit, Smoothing, load_atlas, register_scans
 
 STORED = Path(__file__).parent / "stored"
 
@@ -29,3 +30,23 @@ def test_a_comparison_of_format_1():
     assert [one["name"] for one in comparison.summary()["hypotheses"]] == ["crack", "no cut"]
     assert comparison.curves("crack")[0] == pytest.approx(np.array([[-1, 4.3], [6.2, 5.4]]))
     assert "Ranking" in comparison.report()
+
+
+def test_an_anatomical_atlas_of_format_1():
+    atlas = load_atlas(STORED / "anatomy-1.nc")
+    grey, labels = blobs(*centred(atlas.space.shape))
+    assert np.std(atlas.templates[0] - grey) < 0.05
+    images, own = draw_scans([20])
+    (found,) = register_scans(atlas, images, carry=own, draws=4, seed=0)
+    assert dice(labels, found["carried"].values) > 0.9
+    assert "8 scans" in atlas.report()
+
+
+def test_a_fit_and_a_smoothing_of_format_1():
+    fit, smoothing = CurveFit.load(STORED / "fit-1.nc"), Smoothing.load(STORED / "smoothing-1.nc")
+    (arc,) = fit.summary()["arcs"]
+    assert np.hypot(arc["ends"][1]["x"] - 8, arc["ends"][1]["y"] - 5.5) < 3
+    below, above = smoothing.predict([(1, 5.4), (1, 5.6)])["mean"].values[0]
+    assert above - below > 20
+    assert "Where the arcs run" in fit.report()
+    assert "The smoothed field" in smoothing.report()

@@ -14,6 +14,8 @@ from grenander.models.cutset.cuts import cutset_of
 from grenander.models.cutset.model import cutset_model, priors_from_data, roughness
 from grenander.models.errors import InputError
 
+_BATCH_VALUES = 5 * 2**20
+
 _uncut_field = jax.jit(density.uncut_field, static_argnums=0)
 _green_table = jax.jit(operator.green_table, static_argnums=0)
 _precision_times = jax.jit(density.precision_times)
@@ -59,7 +61,8 @@ def _forcing(lattice: Lattice, parameters: FieldParameters, weighted: Array) -> 
 
 
 @jax.jit
-def _error_draw(key: Array, cutset: Cutset, parameters: FieldParameters) -> Array:
+@partial(jax.vmap, in_axes=(0, None, None))
+def _error_draws(key: Array, cutset: Cutset, parameters: FieldParameters) -> Array:
     """What smoothing gets wrong on a simulated field, which has the posterior's spread."""
     field_key, noise_key = jax.random.split(key)
     noise = parameters.noise * jax.random.normal(noise_key, cutset.lattice.shape)
@@ -111,5 +114,7 @@ class CompleteComponent(Component):
     ) -> tuple[np.ndarray, np.ndarray]:
         parameters = self._parameters(position)
         mean = np.asarray(self.field) - np.square(parameters.noise) * self.weighted(position)
-        keys = jax.random.split(jax.random.key(seed), count)
-        return mean, mean + np.stack([_error_draw(key, self.cutset, parameters) for key in keys])
+        batches = -(-count * self.lattice.size // _BATCH_VALUES)  # each shares its factorisations
+        keys = jax.random.split(jax.random.key(seed), (batches, -(-count // batches)))
+        errors = [_error_draws(one, self.cutset, parameters) for one in keys]
+        return mean, mean + np.concatenate(errors)[:count]

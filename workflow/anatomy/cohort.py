@@ -52,7 +52,9 @@ class Cohort:
 
         digest, rows = hashlib.sha256(), []
         prepared = iterate_in_threads(prepare, self._own)
-        for features, row in tqdm(prepared, "Reading", len(self._own), disable=not progress):
+        for features, row in tqdm(
+            prepared, "Reading", len(self._own), disable=not progress, delay=2
+        ):
             self._shape, content = features.shape, features.astype(np.float32).tobytes()
             file.write(content)
             digest.update(content + np.array(row).tobytes())

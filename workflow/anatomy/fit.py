@@ -37,15 +37,13 @@ def memory_needed(space: Space, count: int, channels: int) -> float:
     return _LIBRARIES + voxels * (_SHARED + _A_WORKER * sharing.workers()) + states
 
 
-def _require_memory(needed: float, *, progress: bool) -> None:
+def _require_memory(needed: float) -> None:
     free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
     if needed > free:
         raise InputError(
             f"The fit needs about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are"
             " free. Crop the scans, or resample them to larger voxels."
         )
-    if progress:
-        print(f"The fit needs about {needed / 1e9:.1f} GB of memory.", file=sys.stderr)
 
 
 def _run(population: Population, checkpoint: Checkpoint, *, progress: bool) -> Progress:
@@ -95,7 +93,7 @@ def fit_anatomy(
         raise InputError("An atlas needs two scans or more, and one for each process.")
     space, progress = Space.around(scans), progress and jax.process_index() == 0
     channels = len(scans[0].read()) if scans[0].form == "array" else 1
-    _require_memory(memory_needed(space, len(scans), channels), progress=progress)
+    _require_memory(needed := memory_needed(space, len(scans), channels))
     plan = Plan.of(len(scans), batch, blurs(space.shape, space.voxel), iterations)
     settings = {
         "model": "flow",
@@ -108,6 +106,8 @@ def fit_anatomy(
         flow = space.flow(scans[0])
         sites = [np.asarray(one).tolist() for one in flow.sites if scans[0].positions is not None]
         checkpoint.claim(settings | {"data": [cohort.digest, space.affine.tolist(), sites]})
+        if progress:
+            print(f"The fit needs about {needed / 1e9:.1f} GB of memory.", file=sys.stderr)
         population = Population(seed, flow, default_prior(flow, space.voxel), plan, cohort)
         state = _run(population, checkpoint, progress=progress)
         groups = _chains(population, state, draws)

@@ -139,7 +139,7 @@ class _Job:
                 return self._dataset(number, align(self.scans[number], mask))
 
         results = iterate_in_threads(one, range(len(self.scans)))
-        yield from tqdm(results, "Registering", len(self.scans), disable=not self.progress)
+        yield from tqdm(results, "Registering", len(self.scans), disable=not self.progress, delay=2)
 
     def file_names(self) -> dict[str, list[str]]:
         """For each field, a file a scan; or for stacks, one file for all."""
