@@ -221,6 +221,20 @@ def test_a_table_of_curves_reads_the_same_however_it_was_saved(tmp_path, text):
     )
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("about 1,2,3,4,5\n5,6,7,8,9\n6,7,8,9,9\n", "line 1: 'about 1'"),
+        ("id,1,2,3,4,5\na,5,6,7,8,9\nTotal,5,6,7,8,9\n", "line 3: 'Total' is no curve"),
+        ("5,9,6,8,7\n5,6,7,8,9\n", "in order"),
+    ],
+)
+def test_an_unclear_table_of_curves_is_refused(tmp_path, text, cause):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        open_scans(tmp_path / "t.csv")
+
+
 def test_an_atlas_of_splines_registers_too():
     images, labels = draw_scans(range(10))
     atlas = fit_atlas(images[:8], components=1, modes=3, iterations=10, draws=4, seed=0)

@@ -71,6 +71,7 @@ def test_a_gmt_grid_is_read_whatever_its_name(tmp_path):
         "0 1 2.5\n3 4 5\n6 9 NaN\n",
         "Survey of May\r\n\r\nZ (mm);Y;X\r\n2,5;1;0\r\n;;\r\n5;4;3\r\n#N/A;9;6\r\n",
         "# x y z\n0 1 2.5\n# moved\n3 4 5\n",
+        "x,y,spare,z,note\n0,1,,2.5,wet\n3,4,,5,\n",
         ",station,x,y,z\n0,A 1,0,1,2.5\n1,B,3,4,5\n",
     ],
 )

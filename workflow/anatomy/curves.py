@@ -5,8 +5,9 @@ import pandas as pd
 
 from grenander.models.errors import InputError
 from grenander.workflow import tables
-from grenander.workflow.atlas.images import MIN_SIDE
 from grenander.workflow.files import PathLike
+
+_SUMMARIES = ("total", "sum", "mean", "average")
 
 
 def _places(cells: list[str]) -> dict[int, float]:
@@ -15,29 +16,34 @@ def _places(cells: list[str]) -> dict[int, float]:
     return {index: number for index, number in numbers if number is not None}
 
 
+def _header(path: PathLike, lines: list[tuple[int, str]]) -> tuple[int, str, list[str]]:
+    """The first line that is mostly numbers, by its index; its separator, and its cells."""
+    for index, (number, line) in enumerate(lines[:50]):
+        for separator in tables.SEPARATORS[:-1] + " ,":
+            cells = tables.split(line.lstrip("# "), separator)
+            places = _places(cells)
+            if len(places) <= max(2, len(cells) // 2) or cells[min(places)].endswith(","):
+                continue
+            for column, cell in enumerate(cells):
+                numeric = min(places) < column < max(places) or any(map(str.isdigit, cell))
+                if numeric and column not in places:
+                    raise InputError(f"{path}, line {number}: {cell!r} is not a number.")
+            return index, separator, cells
+    raise InputError(f"{path} needs a header of the values' places, and a row for each curve.")
+
+
 def _from_text(path: PathLike) -> tuple[np.ndarray, dict[int, float]]:
     lines = tables.read_lines(path)
-    for start, (number, line) in enumerate(lines[:50]):
-        for separator in tables.SEPARATORS[:-1] + " ,":
-            header = tables.split(line.lstrip("# "), separator)
-            if len(places := _places(header)) >= MIN_SIDE and not header[min(places)].endswith(","):
-                rows = [
-                    tables.Row(at, tables.split(text, separator))
-                    for at, text in lines[start + 1 :]
-                    if not tables.is_comment(text)
-                ]
-                rows = tables.under_header(path, header, rows)
-                if unread := [
-                    one
-                    for one in header[min(places) : max(places)]
-                    if tables.as_number(one) is None
-                ]:
-                    raise InputError(f"{path}, line {number}: {unread[0]!r} is not a number.")
-                values = tables.numbers(path, rows, list(places), gaps=True)
-                return np.reshape(values, (-1, len(places))), places
-    raise InputError(
-        f"{path} needs a header of {MIN_SIDE} or more numbers, and a row for each curve."
-    )
+    start, separator, header = _header(path, lines)
+    below = [(number, line) for number, line in lines[start + 1 :] if not tables.is_comment(line)]
+    rows = [tables.Row(number, tables.split(line, separator)) for number, line in below]
+    rows, places = tables.under_header(path, header, rows), _places(header)
+    for row in rows:
+        if row.cells[0].lower() in _SUMMARIES:
+            raise InputError(f"{path}, line {row.line}: {row.cells[0]!r} is no curve. Remove it.")
+    return np.reshape(
+        tables.numbers(path, rows, list(places), gaps=True), (-1, len(places))
+    ), places
 
 
 def read_curve_table(source: PathLike | pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

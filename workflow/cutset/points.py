@@ -75,6 +75,10 @@ def _usual_headings(rows: Sequence[tables.Row]) -> list[str]:
     return ["x", "y", *map(str, range(3, width + 1))]
 
 
+def _holds_no_number(rows: Sequence[tables.Row], column: int) -> bool:
+    return bool(rows) and all(tables.as_number(row.cells[column]) is None for row in rows)
+
+
 def _error_columns(
     headings: Sequence[str], names: Sequence[str], errors: Sequence[str], source: object
 ) -> list[str | None]:
@@ -114,6 +118,7 @@ def read_points(
     axes = [tables.column(label, headings, names) for names in (X_NAMES, Y_NAMES)]
     others = [name for index, name in enumerate(headings) if index not in axes and name]
     spare = {
+        *(name for index, name in enumerate(headings) if _holds_no_number(rows, index)),
         *_error_columns(headings, others, (), label),
         *_ERROR_NAMES,
         *errors,
