@@ -75,6 +75,8 @@ class Checkpoint:
         leaves, structure = jax.tree.flatten(like)
         try:
             with np.load(self._states()[iteration]) as arrays:
-                return structure.unflatten([arrays[f"arr_{index}"] for index in range(len(leaves))])
+                return jax.tree.unflatten(
+                    structure, [arrays[f"arr_{index}"] for index in range(len(leaves))]
+                )
         except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(f"{self.folder} is damaged. Start again with --overwrite.") from error

@@ -25,7 +25,7 @@ _PASSES_A_LEVEL, _LEAST_HMC_PASSES = 2, 8
 
 
 class Plan(NamedTuple):
-    count: int  # of scans
+    scans: int
     batches: int  # in a pass over them
     blurs: np.ndarray  # (level, axis)
     schedule: saem.Schedule  # of the iterations with HMC
@@ -61,13 +61,13 @@ class _Means(NamedTuple):
     """The model for `saem.update`. The hidden variables reach it as their statistics."""
 
     prior: Prior
-    count: Array  # of the scans that Γ is learned from: modes would make it too small
+    scans: Array  # that Γ is learned from: modes would make it too small
 
     def statistics(self, latent: Statistics) -> Statistics:
         return latent
 
     def maximize(self, statistics: Statistics, parameters: Anatomy) -> Anatomy:
-        return maximize(self.prior, statistics, self.count)
+        return maximize(self.prior, statistics, self.scans)
 
 
 @jax.jit
@@ -85,7 +85,7 @@ class Population:
         self.seed, self.flow, self.prior, self.plan, self.read = seed, flow, prior, plan, read
         # A term grows with the root of their number, and the statistics start from none.
         self._schedule = plan.schedule._replace(radius=plan.schedule.radius * flow.size)
-        self.order = np.random.default_rng(seed).permutation(plan.count)
+        self.order = np.random.default_rng(seed).permutation(plan.scans)
         first, zero = read(jax.process_index()), np.zeros(flow.size, np.float32)
         template = np.zeros((len(first), *flow.template_shape), np.float32)
         blank = Anatomy(*jax.device_put((template, prior.covariance, np.ones(len(first), "f"))))
@@ -105,7 +105,7 @@ class Population:
         return self.order[iteration % self.plan.batches :: self.plan.batches].tolist()
 
     def beginning(self) -> Progress:
-        own = len(sharing.own_scans(self.plan.count))
+        own = len(sharing.own_scans(self.plan.scans))
         return Progress(
             np.zeros((), int),
             self._start,
@@ -125,8 +125,8 @@ class Population:
         view = moves.view_of(self.flow, state.parameters, plan.blurs[level].astype(np.float32))
         # EM would take very long to bring the template to the mean shape. Burn-in hands it over.
         total = sharing.summed_over_processes(progress.deformations.sum(axis=0, dtype=float))
-        drift = (total / plan.count * (gain == 1)).astype(np.float32)
-        waiting = ~np.isin(sharing.own_scans(plan.count), self._batch(done))
+        drift = (total / plan.scans * (gain == 1)).astype(np.float32)
+        waiting = ~np.isin(sharing.own_scans(plan.scans), self._batch(done))
         np.subtract(progress.deformations, drift, progress.deformations, where=waiting[:, None])
 
         def visit(number: int, shared: tuple) -> tuple[Statistics, np.ndarray]:
@@ -153,7 +153,7 @@ class Population:
         means, rates = sharing.mean_over_scans(
             visit, self._batch(done), (self.flow, view, state.parameters), (self._like, np.zeros(2))
         )
-        model = self._model(plan.count * (sampled >= 0))
+        model = self._model(plan.scans * (sampled >= 0))
         state = saem.update(model, self._schedule, self._start, state, means)._replace(latent=None)
         misfit = np.sqrt(means.residuals.squares.mean())
         progress.trace[done] = misfit, shape_spread(self.prior, means.moment), *rates

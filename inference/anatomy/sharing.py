@@ -60,6 +60,6 @@ def mean_over_scans[Tree](
         for part, leaf in zip(np.split(total, stops[:-1]), found, strict=True):
             part += leaf.ravel()
     means = np.split((summed_over_processes(total) / len(scans)).astype(np.float32), stops[:-1])
-    return structure.unflatten(
-        [one.reshape(leaf.shape) for one, leaf in zip(means, leaves, strict=True)]
+    return jax.tree.unflatten(
+        structure, [one.reshape(leaf.shape) for one, leaf in zip(means, leaves, strict=True)]
     )

@@ -28,7 +28,7 @@ def gauss_newton(flow: Flow, template: Array) -> tuple[Array, Array]:
         slopes = interpolate(jnp.stack([jnp.gradient(values, axis=one) for one in axes]), sites)  # type: ignore[misc]
         pulls = along_axes(slopes**2, [one.T for one in flow.hats]).reshape(len(axes), -1)
         typical = (pulls**2).sum(axis=1) / (pulls.sum(axis=1) + 1e-12)
-        diagonal = jnp.outer(typical, reduce(np.multiply.outer, damping).ravel())
+        diagonal = jnp.outer(typical, jnp.asarray(reduce(np.multiply.outer, damping)))
         return between_modes(slopes[:, None] * slopes[None], modes), diagonal.ravel()
 
     return jax.lax.map(channel, template)

@@ -96,7 +96,7 @@ class _Scan(_Gaussian):
         super().__init__(event_shape=centre.shape)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        return dist.Normal(self.centre, self.spread).sample(key, sample_shape)  # type: ignore[return-value]
+        return dist.Normal(self.centre, self.spread).sample(key, sample_shape)
 
     def energy(self, value: Array) -> Array:
         return jnp.sum((jnp.where(jnp.isnan(value), 0, value - self.centre) / self.spread) ** 2) / 2

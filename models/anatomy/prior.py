@@ -14,7 +14,7 @@ from grenander.models.anatomy.model import Structured
 _NODE_SPACING = {1: 2.0, 2: 2.5, 3: 3.0}  # voxels
 _MOST_NODES = {1: 200, 2: 128, 3: 40}  # along a side of the mean length
 _COARSE_MODES = {1: 24, 2: 12, 3: 5}  # likewise
-_FREE_MODES = {1: 8, 2: 4, 3: 3}
+_FREE_MODES = {1: 4, 2: 4, 3: 3}
 _STRAIN = 0.15  # the standard deviation that each factor of e in wavelength adds
 _POSE = 0.1  # of a shift, in sides; and of a turn, a stretch or a shear
 BANDS = 8  # octaves

@@ -14,6 +14,7 @@ from grenander.models.template.splines import along_axes, gaussian_kernel
 
 _LEAST_VARIANCE = 1e-3  # of standardised scans
 _BORROWED = 0.02  # scans' worth of weight that a template's voxel takes from its neighbours
+_MOST_LEARNED = 0.3
 _TRUST = 1.5  # best on held-out training scans, from a flat optimum
 
 
@@ -73,7 +74,10 @@ def _covariance(prior: Prior, means: Statistics, count: Array) -> Structured:
         jnp.bincount(prior.bands, one * ~prior.free, length=BANDS)
         for one in (means.squares / diagonal, 1.0)
     )
-    scales = 1 + count / (count + prior.weight) * (totals - terms) / terms.clip(1)
+    # Left to themselves, short waves would come to explain differences of grey level.
+    scales = 1 + (count / (count + prior.weight)).clip(0, _MOST_LEARNED) * (
+        totals - terms
+    ) / terms.clip(1)
     diagonal *= scales[prior.bands]
     block += count / (count + prior.weight + prior.free.sum()) * (means.moment - block)
     free = jnp.outer(prior.free[coarse], prior.free[coarse])

@@ -21,7 +21,7 @@ def plot_image(
     low, high = np.quantile(atlas.templates, [0.002, 0.998])
     spans = list(space.as_scan().bounds().T)
     if image.ndim == 1:
-        axes.plot(np.linspace(*spans[0], len(image)), image, color="#0072b2")
+        axes.plot(np.linspace(spans[0][0], spans[0][1], len(image)), image, color="#0072b2")
         return axes
     if image.ndim == 3:
         across = int(np.argmin(space.shape)) if across is None else across

@@ -87,7 +87,9 @@ class AnatomicalAtlas(Result):
         features = self._values("features")
         plain = features[: len(features) // min(len(self.space.shape), 2)]
         with jax.enable_x64(False):
-            images = np.stack([_render(self.flow, plain, one) for one in np.float32(deformations)])  # type: ignore[attr-defined]
+            images = np.stack(
+                [_render(self.flow, plain, one) for one in np.asarray(deformations, "f")]
+            )
         images = images[:, 0] if len(plain) == 1 else np.moveaxis(images, 1, -1)
         return images * self.level[1] + self.level[0]
 

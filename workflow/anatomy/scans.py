@@ -148,7 +148,11 @@ def _tiff(path: Path) -> Scan:
 
 
 def _from_file(path: Path, *, labels: bool) -> Scan:
-    readers = {"nifti": _nifti, "png": partial(_png, labels=labels), "tiff": _tiff}
+    readers: dict[str, Callable[[Path], Scan]] = {
+        "nifti": _nifti,
+        "png": partial(_png, labels=labels),
+        "tiff": _tiff,
+    }
     if (form := FORMS.get(suffix_of(existing_file(path)))) is None:
         raise InputError(f"{path} does not belong: it is no NIfTI, PNG or TIFF file.")
     with _named(path):
@@ -203,7 +207,7 @@ def _open(source: ScansLike, name: str, channels: bool | None) -> list[Scan]:
         values, positions = read_curve_table(source)
         return _from_stack(values, False, positions)
     if not (isinstance(listed, list | tuple) and all(isinstance(one, PathLike) for one in listed)):
-        given = source.astype(float).filled(np.nan) if np.ma.isMA(source) else source  # type: ignore[union-attr]
+        given = source.astype(float).filled(np.nan) if np.ma.isMA(source) else source
         return _from_stack(real_numbers(given, f"The {name}"), channels)
     paths = [path for one in listed for path in _files(one)]
     if len(paths) == 1 and suffix_of(paths[0]) in _TABLES:

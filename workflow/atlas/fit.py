@@ -121,11 +121,12 @@ def fit_atlas(
     seed, saved = require_seed(seed), Checkpoint(checkpoint, resume=resume, overwrite=overwrite)
     scans = open_scans(images, channels=channels)
     if needs_splines or not (needs_flow or _is_anatomy(scans)):
+        options["components"] = components
         stack = scans[0].stack if scans[0].positions is None else None
         return fit_mixtures(
             _stack(scans) if stack is None else stack,
             saved,
-            **options | {"components": components},
+            **options,
             iterations=iterations,
             draws=draws,
             channels=channels if stack is not None else False,
