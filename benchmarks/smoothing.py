@@ -52,19 +52,20 @@ def ours(known: xr.DataArray, curves: Curves, wanted: np.ndarray, *, cut: bool) 
 
 
 def verde_spline(known: xr.DataArray, _: Curves, wanted: np.ndarray) -> Prediction:
-    """Its damping is chosen on a fifth of the known readings."""
+    """Its damping is chosen on a fifth of the known readings, from 3,000 or fewer others."""
     import verde
 
     points, values = (places(known) * ground_scale(known)).T, known.values[0]
     errors, held = known["error"].values[0], np.arange(len(values)) % 5 == 0
     weights = 1 / (errors**2 + np.median(errors**2) + (not errors.any()))
+    few = np.random.default_rng(0).random(len(values)) < 3000 / (~held).sum()
 
     def fitted(damping: float, used: np.ndarray) -> verde.Chain:
         chain = verde.Chain([("trend", verde.Trend(1)), ("spline", verde.Spline(damping=damping))])
         return chain.fit(tuple(points[:, used]), values[used], weights[used] / weights.mean())
 
     def error(damping: float) -> float:
-        return np.std(fitted(damping, ~held).predict(tuple(points[:, held])) - values[held])
+        return np.std(fitted(damping, ~held & few).predict(tuple(points[:, held])) - values[held])
 
     best = min(10.0 ** np.arange(-10, 1, 2), key=error)
     mean = fitted(best, held | True).predict(tuple((wanted * ground_scale(known)).T))

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 import xarray as xr
 
 from grenander.workflow.cli import main
@@ -150,3 +151,13 @@ def test_the_labelled_crack_path_beats_its_rivals(data_folder, tmp_path):
     assert found["converged"]
     assert (found["hypotheses"][0]["name"], len(found["hypotheses"])) == ("long_path", 5)
     assert found["hypotheses"][0]["probability"] > 0.999
+
+
+def test_the_tip_of_a_real_crack_is_found(data_folder, tmp_path):
+    crack = data_folder / "crack"
+    command = ["cutset", "fit", crack / "long.nc", "--draws", 25, "--out", tmp_path]
+    assert main(list(map(str, command))) == 0
+    arc, path = summary(tmp_path)["arcs"][0], pd.read_csv(crack / "long_path.csv")[["x", "y"]]
+    gaps = shapely.distance(shapely.points(arc["points"]), shapely.LineString(path))
+    assert gaps.mean() < 0.6
+    assert np.hypot(*(pd.Series(arc["ends"][1]) - path.iloc[-1]).dropna()) < 2
