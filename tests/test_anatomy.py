@@ -108,6 +108,7 @@ def test_pictures_of_other_sizes_depths_and_formats_make_one_atlas(tmp_path):
     (tmp_path / "scans/notes.txt").write_text("no image")
     run("atlas", "fit", tmp_path / "scans", "--out", tmp_path / "a")
     assert np.load(tmp_path / "a/template.npy").shape == SHAPE  # room for both
+    assert "notes.txt" in " ".join(load_atlas(tmp_path / "a").cautions)
     assert "<b>0" not in (tmp_path / "a/report.html").read_text(encoding="utf-8")
     run(
         "atlas",

@@ -30,6 +30,7 @@ def run_demo(
 
     digits = load_digits()
     atlas = fit_atlas(digits.images, digits.target, per_class=20, seed=seed, progress=progress)
+    assert isinstance(atlas, Atlas)
     atlas.save(atlas_folder, overwrite=overwrite)
 
     field = simulate((48, 48), [_CRACK], noise=1.0, boundary="free", seed=seed)

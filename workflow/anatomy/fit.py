@@ -25,7 +25,7 @@ from grenander.workflow.checkpoint import Checkpoint
 
 BATCH, DRAWS = 64, 25
 _SAVED_EVERY = 10  # iterations at most; otherwise after each pass
-# Bytes for each voxel, fitted to the peaks of runs on volumes.
+# Bytes, the last two for each voxel; with room to spare over the peaks seen on volumes.
 _LIBRARIES, _SHARED, _A_WORKER = 1e9, 250, 400
 
 
@@ -81,6 +81,7 @@ def fit_anatomy(
     masks: Sequence[Scan | None],
     checkpoint: Checkpoint,
     *,
+    left_out: Sequence[str],
     iterations: int | None,
     batch: int,
     draws: int,
@@ -99,6 +100,7 @@ def fit_anatomy(
         "model": "flow",
         "iterations": plan.schedule.iterations,
         "batch": batch,
+        "draws": draws,
         "seed": seed,
     }
     with tempfile.TemporaryFile() as file, jax.enable_x64(False), threadpool_limits(1, "blas"):
@@ -120,5 +122,6 @@ def fit_anatomy(
     groups["scans"] = xr.Dataset(
         {"misfit": ("scan", by_scan(len(scans), state.misfits))},
         {"scan": [one.name for one in scans]},
+        {"left_out": "\n".join(left_out)},
     )
-    return AnatomicalAtlas.from_groups(groups, settings | {"draws": draws})
+    return AnatomicalAtlas.from_groups(groups, settings)

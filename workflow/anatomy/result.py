@@ -165,6 +165,8 @@ class AnatomicalAtlas(Result):
         if len(odd := misfits[misfits > misfits.median() + _ODD * spread]):
             names = ", ".join(odd.sort_values(ascending=False).index[:10])
             found.append(f"These fit far worse than the rest, and may not belong: {names}.")
+        if others := self.tree["scans"].attrs["left_out"].splitlines():
+            found.append(f"These files are no scans, and were left out: {', '.join(others[:10])}.")
         if faults := failures(self.diagnostics, LIMITS):
             found.append(
                 f"On the first scan the chains mix slowly ({'; '.join(faults)}), so posterior"

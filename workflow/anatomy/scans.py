@@ -201,6 +201,14 @@ def _files(source: PathLike) -> list[Path]:
     return found
 
 
+def left_out(source: ScansLike) -> list[str]:
+    """The files in these folders that are no images, nor hidden, nor JSON sidecars."""
+    listed = source if isinstance(source, list | tuple) else [source]
+    folders = [Path(one) for one in listed if isinstance(one, PathLike) and Path(one).is_dir()]
+    found = (one for folder in folders for one in sorted(folder.glob("[!.]*")) if one.is_file())
+    return [str(one) for one in found if suffix_of(one) not in (*FORMS, ".json")]
+
+
 def _open(source: ScansLike, name: str, channels: bool | None) -> list[Scan]:
     listed = [source] if isinstance(source, PathLike) else source
     if isinstance(source, pd.DataFrame):

@@ -1,7 +1,7 @@
 """An atlas behind scikit-learn's interface."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from grenander.models.errors import InputError
 from grenander.workflow.atlas.fit import fit_atlas
 from grenander.workflow.atlas.labels import read_labels
+from grenander.workflow.atlas.result import Atlas
 
 
 class TemplateClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -67,7 +68,8 @@ class TemplateClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.classes_ = np.unique(targets)
         options = self.get_params()
         del options["image_shape"], options["random_state"]
-        self.atlas_ = fit_atlas(images, targets, model="splines", seed=self._seed(), **options)
+        atlas = fit_atlas(images, targets, model="splines", seed=self._seed(), **options)
+        self.atlas_ = cast(Atlas, atlas)
         # The atlas keeps labels as numbers or as text, which may sort another way.
         self._columns = np.argsort(np.argsort(read_labels(self.classes_)))
         return self

@@ -10,7 +10,14 @@ from numpy.typing import ArrayLike
 from grenander.models.errors import InputError, require_choice, require_count, require_seed
 from grenander.workflow.anatomy import fit as anatomy
 from grenander.workflow.anatomy.result import AnatomicalAtlas
-from grenander.workflow.anatomy.scans import Scan, ScansLike, companions, open_scans, require_sizes
+from grenander.workflow.anatomy.scans import (
+    Scan,
+    ScansLike,
+    companions,
+    left_out,
+    open_scans,
+    require_sizes,
+)
 from grenander.workflow.atlas.mixture import fit_mixtures
 from grenander.workflow.atlas.result import Atlas
 from grenander.workflow.checkpoint import Checkpoint
@@ -72,7 +79,7 @@ def fit_atlas(
     overwrite: bool = False,
     seed: int | None = None,
     progress: bool = False,
-) -> Any:
+) -> Atlas | AnatomicalAtlas:
     """Fit deformable templates: an `Atlas` of mixtures by class, or one `AnatomicalAtlas`.
 
     Args:
@@ -143,6 +150,7 @@ def fit_atlas(
         scans,
         [None] * len(scans) if mask is None else companions(mask, "masks", scans, shared=True),
         saved,
+        left_out=left_out(images),
         iterations=iterations,
         batch=batch or anatomy.BATCH,
         draws=draws or anatomy.DRAWS,
