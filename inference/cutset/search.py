@@ -184,10 +184,12 @@ def split_arc(gains: Gains, fixed: np.ndarray, whole: Candidate) -> tuple[Candid
 def joined_arc(
     rng: np.random.Generator, gains: Gains, fixed: np.ndarray, first: Candidate, second: Candidate
 ) -> Candidate | None:
-    """One arc that does nearly as well as both. The second's score is given the first."""
-    search = _Search(rng, gains, fixed)
-    both, apart = search.joined(first, second), search.best([first.points]).score + second.score
-    if both.score > apart - second.score - 30:
+    """One arc that does nearly as well as both."""
+    search, lines = _Search(rng, gains, fixed), [first.points, second.points]
+    edges = union([fixed, cut_numbers(search.shape, list(map(as_xy, lines)))])
+    apart = gains([edges])[0] - search.base - sum(map(_charges, lines))
+    both = search.joined(first, second)
+    if both.score > search.best([first.points]).score - 30:
         both = search.grow(both)
     return both if both.score > apart - _AN_ARC else None
 

@@ -69,11 +69,12 @@ def sketches(
     found: list[Sketch],
 ) -> list[Sketch]:
     """`found`, with 0, 1, … arcs, carried on up to the first that is not decisive."""
+    joins = 0  # bounded, since new parameters may make a joined arc worth splitting again
     while len(found) <= MAX_ARCS and (len(found) == 1 or is_decisive(components, found[-1])):
         last = extend(rng, components, found, len(found))
-        promising = len(last.arcs) > 1 and _is_promising(components, last)
+        promising = joins < MAX_ARCS and len(last.arcs) > 1 and _is_promising(components, last)
         if promising and (joined := starts.one_arc_fewer(rng, components, last)):
-            found[-2:] = [joined]
+            found[-2:], joins = [joined], joins + 1
     return found
 
 
