@@ -7,9 +7,9 @@ import time
 import numpy as np
 
 from grenander.inference.cutset import outline
+from grenander.models.curves import cut_numbers
 from grenander.models.cutset import simulate
 from grenander.models.cutset.arcs import BentArc
-from grenander.models.cutset.cuts import cut_numbers
 from grenander.workflow import fit_cutset
 
 SHAPE, SHORTEST = (64, 64), 20

@@ -13,8 +13,9 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from grenander.inference.cutset.complete import CompleteComponent
+from grenander.models.curves import cut_edges, cut_numbers
 from grenander.models.cutset import FieldPriors, log_det, log_likelihood, operator, simulate
-from grenander.models.cutset.cuts import cut_edges, cut_numbers, cutset_of
+from grenander.models.cutset.cuts import cutset_of
 from grenander.models.cutset.perturbation import DETERMINANTS
 
 A, NOISE = 1e-3, 3.0

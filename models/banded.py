@@ -28,9 +28,8 @@ class Factor(ABC):
     log_det: Any
 
     def __init__(self, half: Stencil) -> None:
-        self.turned = (
-            half[0, 0].shape[1] > half[0, 0].shape[0]
-        )  # the band runs along the short side
+        (height, width), (down, right) = half[0, 0].shape, np.abs(list(half)).max(axis=0)
+        self.turned = right * height < down * width  # whichever way gives the narrower band
         half = stencil.transposed(half) if self.turned else half
         self.shape, self.size = half[0, 0].shape, half[0, 0].size
         self.lags = {step: step[0] * self.shape[1] + step[1] for step in half}
@@ -52,8 +51,6 @@ class Factor(ABC):
 
 
 class LapackFactor(Factor):
-    _kept: list[tuple[np.ndarray, np.ndarray]] | None = None
-
     def _factorise(self, diagonals: list[tuple[int, Any]]) -> None:
         self.band = np.zeros((self.rows, self.width + 1))
         self.band[self.size :, 0] = 1
@@ -62,26 +59,13 @@ class LapackFactor(Factor):
         self.log_det = 2 * np.log(self.band[:, 0]).sum() if lapack.factorise(self.band) else np.nan
 
     def _solve(self, columns: Any) -> Any:
-        if self._kept is None:
-            return lapack.solve(self.band, columns.T).T
-        values = np.pad(columns, ((0, self.rows - self.size), (0, 0)))
-        values, later = values.reshape(-1, self.width, columns.shape[1]), 0.0
-        for index, (_, gain) in enumerate(self._kept[:-1]):
-            values[index + 1] -= gain.T @ values[index]
-        for index, (own, _) in reversed(list(enumerate(self._kept))):
-            values[index] = own @ values[index] - later
-            later = self._kept[index - 1][1] @ values[index]
-        return values.reshape(self.rows, -1)[: self.size]
+        return lapack.solve(self.band, columns)
 
     def _block(self, start: int) -> tuple[np.ndarray, np.ndarray]:
         """The covariance of `width` sites given the later ones, and minus their regression."""
         upper = _unfolded(self.band[start : start + self.width])
         inverse = linalg.lapack.dtrtri(upper[:, : self.width], lower=False)[0]
         return inverse @ inverse.T, inverse @ upper[:, self.width :]
-
-    def expect_many_solves(self) -> None:
-        """Triples the memory, and makes them products of matrices, which are far faster."""
-        self._kept = list(map(self._block, range(0, self.rows, self.width)))
 
     def inverse(self) -> Stencil:
         """The inverse's entries at the operator's own steps, by Takahashi's recursion."""

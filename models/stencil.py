@@ -31,8 +31,9 @@ def shifted(fields: Any, step: tuple[int, int]) -> Any:
 
 
 def apply(operator: Stencil, fields: Any) -> Any:
-    """To (set, y, x)."""
-    return sum(values[None] * shifted(fields, step) for step, values in operator.items())
+    """To (…, y, x)."""
+    sets = (None,) * (fields.ndim - 2)
+    return sum(values[sets] * shifted(fields, step) for step, values in operator.items())
 
 
 def add_square(total: Stencil, operator: Stencil, weights: Any) -> Stencil:

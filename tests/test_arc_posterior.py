@@ -13,9 +13,9 @@ from grenander.inference.cutset.complete import CompleteComponent
 from grenander.inference.cutset.family import FamilySampler
 from grenander.inference.cutset.starts import no_arcs, one_more_arc
 from grenander.inference.diagnostics import rhat_and_ess
+from grenander.models.curves import edge_numbers, edge_sites, union
 from grenander.models.cutset import FieldPriors, simulate
 from grenander.models.cutset.arcs import BentArc, RigidArc
-from grenander.models.cutset.cuts import edge_numbers, edge_sites, union
 
 SHAPE, A, NOISE = (5, 6), 0.05, 0.5
 LOG_SIGMAS = np.linspace(-2, 2, 81)

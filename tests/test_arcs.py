@@ -11,9 +11,9 @@ from grenander.inference.cutset.complete import CompleteComponent
 from grenander.inference.cutset.gains import Gains
 from grenander.inference.cutset.outline import lengths, within
 from grenander.inference.cutset.walkers import Walkers
+from grenander.models.curves import cut_numbers
 from grenander.models.cutset import Lattice, log_likelihood, simulate
 from grenander.models.cutset.arcs import COUNT, BentArc, RigidArc
-from grenander.models.cutset.cuts import cut_numbers
 
 SHAPE = (20, 28)
 HOOK = [(0, 0), (5, 0), (6, 3)]

@@ -12,8 +12,8 @@ from grenander.inference.cutset import loo
 from grenander.inference.cutset.complete import CompleteComponent
 from grenander.inference.cutset.jumps import jump_width
 from grenander.inference.cutset.parameters import sample_parameters
+from grenander.models.curves import cut_numbers
 from grenander.models.cutset import FieldPriors, cut_edges, simulate
-from grenander.models.cutset.cuts import cut_numbers
 from grenander.workflow import Comparison, compare_cutsets
 
 CRACK = np.array([[-1.0, 10.3], [9.2, 11.4], [17.6, 14.7]])

@@ -9,8 +9,8 @@ import shapely
 import xarray as xr
 from numpyro.infer import MCMC, NUTS, init_to_value
 
+from grenander.models.curves import cut_numbers
 from grenander.models.cutset import simulate
-from grenander.models.cutset.cuts import cut_numbers
 from grenander.workflow import (
     CurveFit,
     Family,

@@ -11,8 +11,9 @@ from grenander.inference.cutset.gains import Gains
 from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.inference.posterior import Posterior
 from grenander.models import stencil
+from grenander.models.curves import cut_numbers, edge_sites
 from grenander.models.cutset import Lattice, survey
-from grenander.models.cutset.cuts import cut_numbers, cutset_of, edge_sites
+from grenander.models.cutset.cuts import cutset_of
 
 VALUES = survey.SurveyParameters(sigma=0.8, a=0.02, noise=0.6, smear=1.5, blur=0.55)
 POSITION = np.log(VALUES[:5])

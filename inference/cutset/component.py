@@ -7,8 +7,9 @@ from typing import Any, Protocol, Self, SupportsFloat
 import numpy as np
 from numpyro.distributions import Distribution
 
+from grenander.models.curves import union
 from grenander.models.cutset import Cutset, Lattice
-from grenander.models.cutset.cuts import cutset_of, union
+from grenander.models.cutset.cuts import cutset_of
 
 
 class Scorer(Protocol):

@@ -7,17 +7,32 @@ difference from them.
 
 import math
 from collections.abc import Sequence
-from typing import SupportsFloat
+from typing import Protocol, SupportsFloat
 
 import numpy as np
 from scipy import linalg
 
 from grenander.inference.cutset.component import Scorer
-from grenander.models.cutset.cuts import MAX_CUT_EDGES, union
+from grenander.models.curves import union
+from grenander.models.cutset.cuts import MAX_CUT_EDGES
 from grenander.models.cutset.lattice import Lattice
 
 _MAX_BAND = 1024
 _LOG_4 = float(np.log(4))
+
+
+class CurveGains(Protocol):
+    """What walkers need of a likelihood. See `Gains`."""
+
+    lattice: Lattice
+
+    def __call__(self, cutsets: Sequence[np.ndarray]) -> np.ndarray: ...
+
+    def direct(self, cutsets: Sequence[np.ndarray]) -> np.ndarray: ...
+
+    def preview(
+        self, cutsets: Sequence[np.ndarray], before: Sequence[np.ndarray]
+    ) -> np.ndarray: ...
 
 
 class _Minors:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage, signal
 
-from grenander.inference.cutset.outliers import local_median, local_sd, robust_sd
+from grenander.models.robust import local_median, local_sd, robust_sd
 
 _LONGEST_STRIDE = 3  # sites, over a gap
 _REACH = 7  # of the median slope: well beyond a ramp's width

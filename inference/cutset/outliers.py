@@ -9,17 +9,11 @@ from scipy import ndimage, stats
 
 from grenander.inference import modes
 from grenander.inference.cutset.surveyed import SurveyComponent
+from grenander.models.robust import local_median, local_sd, median, robust_sd, windows_of
 
 _FALSE_ALARM = 1e-4
-_MEDIAN_SD = stats.norm.isf(0.25)
 _WILD, _TAME = 4.5, 3.5  # standard deviations at which a site becomes an outlier, and ceases to be
 _ROUNDS = 9
-
-
-def robust_sd(values: np.ndarray) -> float:
-    """About zero, from the median size; from the mean size if most are zero. Ignores NaN."""
-    sizes = np.abs(values[np.isfinite(values)])
-    return float(np.median(sizes) / _MEDIAN_SD or sizes.mean()) if sizes.size else 0.0
 
 
 def unexplained(residuals: np.ndarray, least_sd: float = 0.0) -> np.ndarray:
@@ -31,40 +25,18 @@ def unexplained(residuals: np.ndarray, least_sd: float = 0.0) -> np.ndarray:
     return np.abs(residuals) > max(robust_sd(residuals), least_sd) * limit
 
 
-def _windows(values: np.ndarray, reach: int) -> np.ndarray:
-    wide = np.pad(values, reach, constant_values=np.nan)
-    return np.lib.stride_tricks.sliding_window_view(wide, (2 * reach + 1,) * 2)
-
-
-def _median(values: np.ndarray, least: int = 1) -> np.ndarray:
-    """Along the last axis, if it has `least` numbers. Many times faster than `nanmedian`."""
-    counts = np.isfinite(values).sum(axis=-1, keepdims=True)
-    middle = np.take_along_axis(np.sort(values), (counts - [1, 0]) // 2, -1).mean(axis=-1)
-    return np.where(counts[..., 0] >= least, middle, np.nan)
-
-
-def local_median(values: np.ndarray, reach: int) -> np.ndarray:
-    """Ignores NaN."""
-    return _median(_windows(values, reach).reshape(*values.shape, -1))
-
-
-def local_sd(residuals: np.ndarray) -> np.ndarray:
-    """A field may be rough over a whole region; that is no outlier."""
-    return np.nan_to_num(local_median(np.abs(residuals), 6)) / _MEDIAN_SD
-
-
 def by_median(field: np.ndarray) -> np.ndarray:
     """A first guess that needs no curve, since a median filter keeps steps and ramps.
 
     Returns each outlier's distance from its neighbours, and zero elsewhere. It must stand out
     along every line through it, or the banks of a crack would pass for outliers.
     """
-    windows, own = _windows(field, 3), np.arange(7)
+    windows, own = windows_of(field, 3), np.arange(7)
     residuals = field - local_median(field, 3)
     spread = local_sd(residuals).clip(robust_sd(np.where(residuals == 0, np.nan, residuals)))
     sizes = np.abs(residuals)
     for line in ((3, own), (own, 3), (own, own), (own, own[::-1])):
-        sizes = np.fmin(sizes, 1.2 * np.abs(field - _median(windows[..., *line], 3)))
+        sizes = np.fmin(sizes, 1.2 * np.abs(field - median(windows[..., *line], 3)))
     inner = np.pad(np.ones(np.subtract(field.shape, 2), bool), 1)  # on a border, slopes mislead
     return np.where((sizes > 6 * spread) & inner, residuals, 0.0)
 

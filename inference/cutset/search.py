@@ -8,8 +8,8 @@ import numpy as np
 from scipy import ndimage, signal, spatial
 
 from grenander.inference.cutset.gains import Gains
+from grenander.models.curves import cut_numbers, edge_numbers, union
 from grenander.models.cutset.arcs import MARGIN
-from grenander.models.cutset.cuts import cut_numbers, edge_numbers, union
 
 _SEEDS, _GROWN = 24, 5
 _SEED_LENGTHS = (3.0, 7.0, 14.0)
@@ -172,11 +172,11 @@ def split_arc(gains: Gains, fixed: np.ndarray, whole: Candidate) -> tuple[Candid
     points, shape = whole.points, gains.lattice.shape
     stops = range(1, len(points) - 1, len(points) // 24 + 1)
     pairs = [(points[: first + 1], points[second:]) for first, second in combinations(stops, 2)]
+    if not pairs:
+        return whole, whole._replace(score=-np.inf)
     options = [(points,), *pairs]
     cutsets = [union([fixed, cut_numbers(shape, list(map(as_xy, one)))]) for one in options]
     scores = gains(cutsets) - [sum(map(_charges, one)) for one in options]
-    if not pairs:
-        return whole, whole._replace(score=-np.inf)
     head, tail = pairs[scores[1:].argmax()]
     return whole._replace(points=head), Candidate(tail, scores[1:].max() - scores[0])
 

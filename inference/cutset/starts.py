@@ -8,7 +8,7 @@ from scipy import special
 
 from grenander.inference import modes
 from grenander.inference.cutset.component import Component
-from grenander.inference.cutset.gains import Gains
+from grenander.inference.cutset.gains import CurveGains, Gains
 from grenander.inference.cutset.search import (
     Candidate,
     along,
@@ -20,8 +20,8 @@ from grenander.inference.cutset.search import (
 )
 from grenander.inference.cutset.walkers import WALKERS
 from grenander.inference.parallel import map_in_threads
+from grenander.models.curves import cut_numbers, edge_numbers, union
 from grenander.models.cutset.arcs import COUNT, GENERATOR, ArcPrior, BentArc, RigidArc
-from grenander.models.cutset.cuts import cut_numbers, edge_numbers, union
 
 _TRIES = 320
 
@@ -149,7 +149,7 @@ def _shape_position(rng: np.random.Generator, prior: RigidArc, points: np.ndarra
 
 def starting_positions(
     rng: np.random.Generator,
-    gains: Gains,
+    gains: CurveGains,
     prior: ArcPrior,
     rivals: Sequence[Candidate],
     others: np.ndarray,

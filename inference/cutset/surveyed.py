@@ -7,12 +7,12 @@ from typing import Self
 import jax
 import numpy as np
 
-from grenander.inference.cutset.banded_scorer import BandedScorer
+from grenander.inference.cutset.banded_scorer import BandedScorer, FieldPosterior
 from grenander.inference.cutset.component import Component
 from grenander.inference.posterior import IMPOSSIBLE, Posterior
 from grenander.models import banded, stencil
+from grenander.models.curves import union
 from grenander.models.cutset import Lattice, operator, survey
-from grenander.models.cutset.cuts import union
 from grenander.models.cutset.model import sample_parameters
 from grenander.models.cutset.survey import Conditional, Survey, SurveyParameters
 
@@ -70,9 +70,16 @@ class SurveyComponent(Component):
         return value if math.isfinite(value) else IMPOSSIBLE
 
     def scorer(self, position: np.ndarray) -> BandedScorer:
-        return BandedScorer(
-            self.lattice, self.parameters(position), self.cut_by(union([]))._law(position)
+        law = self.cut_by(union([]))._law(position)
+        posterior = FieldPosterior(
+            union([]),
+            law.operator,
+            law.sigma[None],
+            law.mean[0][None],
+            law.plane_modes[0][:, None],
+            lambda fields: law.factor.solve(fields[:, 0])[:, None],
         )
+        return BandedScorer(self.lattice, self.parameters(position).a, posterior)
 
     def forcing(self, position: np.ndarray) -> np.ndarray:
         law = self._law(position)

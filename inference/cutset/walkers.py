@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from grenander.inference.cutset.gains import Gains
+from grenander.inference.cutset.gains import CurveGains
 from grenander.inference.cutset.moves import Move, moves_for
 from grenander.inference.cutset.proposal import ArcProposal
+from grenander.models.curves import edge_numbers, union
 from grenander.models.cutset.arcs import COUNT, ArcPrior
-from grenander.models.cutset.cuts import edge_numbers, union
 
 WALKERS = 32
 STEPS_A_RECORD = 10
@@ -34,7 +34,11 @@ class Walkers:
     """All walkers try the same kind of move at once, each with random numbers of its own."""
 
     def __init__(
-        self, rng: np.random.Generator, gains: Gains, prior: ArcPrior, starts: Sequence[np.ndarray]
+        self,
+        rng: np.random.Generator,
+        gains: CurveGains,
+        prior: ArcPrior,
+        starts: Sequence[np.ndarray],
     ) -> None:
         self.rng, self.prior, self.arcs = rng, prior, []
         for positions in starts:
@@ -45,7 +49,7 @@ class Walkers:
             self.arcs.append(_Arc(positions.copy(), log_priors, edges, moves, sizes))
         self.use(gains)
 
-    def use(self, gains: Gains) -> None:
+    def use(self, gains: CurveGains) -> None:
         self.gains, self.values = gains, gains(self.cutsets())
 
     def cutsets(

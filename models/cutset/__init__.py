@@ -3,8 +3,9 @@
 # ArviZ leaves a lazy stub of NumPyro behind, which breaks if a submodule is imported first.
 import numpyro  # noqa: F401
 
+from grenander.models.curves import cut_edges
 from grenander.models.cutset.arcs import BentArc, RigidArc
-from grenander.models.cutset.cuts import Cutset, cut_edges, make_cutset
+from grenander.models.cutset.cuts import Cutset, make_cutset
 from grenander.models.cutset.density import CutsetField, FieldParameters
 from grenander.models.cutset.exact import log_det, log_likelihood, simulate
 from grenander.models.cutset.lattice import Lattice

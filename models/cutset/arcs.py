@@ -18,7 +18,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 from scipy import special
 
-from grenander.models.cutset.cuts import as_polyline
+from grenander.models.curves import as_polyline
 from grenander.models.errors import InputError
 from grenander.models.stencil import namespace
 

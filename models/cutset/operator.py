@@ -59,6 +59,11 @@ def cut_operator(cutset: Cutset, field: Array) -> Array:
     return cutset.dipoles(cutset.across(cutset.at_ends(field)) / 4)
 
 
+def apply(cutset: Cutset, a: ArrayLike, field: Array) -> Array:
+    """L(c) f, equation (9)."""
+    return cutset.lattice.laplacian(field) + a * field - cut_operator(cutset, field)
+
+
 def solve(cutset: Cutset, a: ArrayLike, forcing: Array) -> Array:
     """The field f with L(c) f = e, by Woodbury's identity."""
     lattice = cutset.lattice
@@ -76,16 +81,14 @@ def relax(cutset: Cutset, a: ArrayLike, forcing: Array) -> Array:
     lattice = cutset.lattice
     black = jnp.indices(lattice.shape).sum(axis=0) % 2 == 0
 
-    def apply(field: Array) -> Array:
-        return lattice.laplacian(field) + a * field - cut_operator(cutset, field)
-
-    diagonal = jnp.where(black, apply(1.0 * black), apply(1.0 * ~black))  # neighbours differ
+    # Neighbours differ in colour.
+    diagonal = jnp.where(black, apply(cutset, a, 1.0 * black), apply(cutset, a, 1.0 * ~black))
     # Young's factor, for a Jacobi sweep that contracts by 1 / (1 + a).
     factor = 2 / (1 + jnp.sqrt(1 - 1 / jnp.square(1 + a)))
 
     def sweep(_: int, field: Array) -> Array:
         for colour in (black, ~black):
-            field += colour * factor * (forcing - apply(field)) / diagonal
+            field += colour * factor * (forcing - apply(cutset, a, field)) / diagonal
         return field
 
     sweeps = jnp.ceil(_RELAXED_BY / (2 - factor)).astype(int)

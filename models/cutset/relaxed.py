@@ -15,8 +15,9 @@ from jax.scipy.special import ndtr
 from numpy.typing import ArrayLike
 from numpyro import handlers
 
+from grenander.models.curves import as_polyline
 from grenander.models.cutset.arcs import ArcPrior
-from grenander.models.cutset.cuts import Cutset, as_polyline, make_cutset
+from grenander.models.cutset.cuts import Cutset, make_cutset
 from grenander.models.cutset.lattice import Lattice
 from grenander.models.cutset.model import FieldPriors, cutset_model
 

@@ -9,10 +9,11 @@ from scipy import ndimage
 
 from grenander.inference.cutset import jumps, outliers
 from grenander.inference.cutset.surveyed import SurveyComponent
+from grenander.models.curves import NUDGE, cut_numbers
 from grenander.models.cutset import Lattice
-from grenander.models.cutset.cuts import NUDGE, cut_numbers
 from grenander.models.cutset.survey import Survey, survey_priors
 from grenander.models.errors import InputError
+from grenander.models.robust import robust_sd
 from grenander.workflow.cutset.field import is_grid
 from grenander.workflow.cutset.frame import Frame
 
@@ -57,9 +58,7 @@ def _typical(sites: np.ndarray, values: np.ndarray, errors: np.ndarray) -> np.nd
     first, many = (counts.cumsum() - counts)[sites], counts[sites] > 2
     below, above = (values[order[first + (counts[sites] - odd) // 2]] for odd in (1, 0))
     gaps = values - values.clip(below, above)
-    return ~many | (
-        np.abs(gaps) <= 5 * np.hypot(outliers.robust_sd(gaps[many & (gaps != 0)]), errors)
-    )
+    return ~many | (np.abs(gaps) <= 5 * np.hypot(robust_sd(gaps[many & (gaps != 0)]), errors))
 
 
 def _roughness(cells: np.ndarray) -> float:
@@ -74,7 +73,7 @@ def _roughness(cells: np.ndarray) -> float:
         if len(misses) > seen.sum() / 2:
             break
     # Far from its tear, a computed field may be flat to the last digit.
-    return max(outliers.robust_sd(misses) / reach, 1e-4 * float(np.nanstd(cells)))
+    return max(robust_sd(misses) / reach, 1e-4 * float(np.nanstd(cells)))
 
 
 def gathered(
@@ -105,7 +104,7 @@ def gathered(
         return np.c_[np.ones(len(places)), (2 * places + 1 - frame.shape[::-1]) / max(frame.shape)]
 
     # Taking a plane off changes nothing that the model's own plane does not put back.
-    bulk = np.abs(values - np.median(values)) <= 20 * outliers.robust_sd(values - np.median(values))
+    bulk = np.abs(values - np.median(values)) <= 20 * robust_sd(values - np.median(values))
     plane = np.linalg.lstsq(terms(points[bulk]), values[bulk])[0] * (boundary == "free")
     values = values - terms(points) @ plane
     shares = _typical(sites, values, errors) / (

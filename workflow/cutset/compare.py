@@ -13,7 +13,7 @@ from grenander.inference.cutset import loo, selection
 from grenander.inference.cutset.family import FamilySampler, fixed_sample
 from grenander.inference.importance import Evidence
 from grenander.inference.parallel import map_in_threads
-from grenander.models.cutset.cuts import union
+from grenander.models.curves import union
 from grenander.models.errors import InputError, require_count, require_seed
 from grenander.workflow.cutset import observed as observing
 from grenander.workflow.cutset import tree

@@ -12,7 +12,7 @@ import shapely
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from grenander.models.cutset.cuts import as_polyline, cut_numbers
+from grenander.models.curves import as_polyline, cut_numbers
 from grenander.models.errors import InputError
 from grenander.workflow import tables
 from grenander.workflow.cutset.field import is_grid

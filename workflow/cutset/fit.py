@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from grenander.inference.cutset import outline, selection, starts
 from grenander.inference.cutset.family import FamilySample
 from grenander.inference.cutset.search import along, as_xy
-from grenander.models.cutset.cuts import cut_numbers
+from grenander.models.curves import cut_numbers
 from grenander.models.errors import require_count, require_seed
 from grenander.workflow.cutset import tree
 from grenander.workflow.cutset.cells import interpolated

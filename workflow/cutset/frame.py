@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 from scipy import spatial
 
-from grenander.inference.cutset.outliers import robust_sd
 from grenander.models.errors import InputError
+from grenander.models.robust import robust_sd
 from grenander.workflow.cutset.field import MIN_SIDE, is_grid
 
 _NEARLY = 1.25  # sides that differ by less make a square

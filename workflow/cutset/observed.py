@@ -18,9 +18,11 @@ from grenander.inference.cutset.jumps import jump_width
 from grenander.inference.cutset.search import as_xy
 from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.inference.parallel import map_in_threads
-from grenander.models.cutset.cuts import MAX_CUT_EDGES, cut_numbers, edge_sites, union
+from grenander.models.curves import cut_numbers, edge_sites, union
+from grenander.models.cutset.cuts import MAX_CUT_EDGES
 from grenander.models.cutset.lattice import BOUNDARIES
 from grenander.models.errors import require_choice, require_count
+from grenander.models.robust import robust_sd
 from grenander.workflow.cutset.cells import gathered
 from grenander.workflow.cutset.field import MIN_SIDE, is_grid
 from grenander.workflow.cutset.frame import Frame, pixel_sides, working_frame
@@ -92,7 +94,7 @@ def _either_boundary(build: Callable[[str], Observed], boundary: str) -> Observe
         cells[:, 1:-1, 1:-1],
         np.concatenate([cells[:, [0, -1]], cells.mT[:, [0, -1]]], 2),
     )
-    if boundary != "auto" or not 0 < outliers.robust_sd(border) < 0.8 * outliers.robust_sd(inner):
+    if boundary != "auto" or not 0 < robust_sd(border) < 0.8 * robust_sd(inner):
         return first
 
     def fit(observed: Observed) -> float:

@@ -8,7 +8,7 @@ import xarray as xr
 from grenander.inference.cutset import loo, outline
 from grenander.inference.cutset.family import FamilySample
 from grenander.inference.diagnostics import CHAINS
-from grenander.models.cutset.cuts import edge_sites
+from grenander.models.curves import edge_sites, without_repeats
 from grenander.workflow.cutset.observed import Observed
 
 _STORED_DENSITIES = 500_000  # a hypothesis, where that leaves `_LEAST_LOO_DRAWS` a chain
@@ -19,10 +19,6 @@ AXES = {"axis": ["x", "y"]}
 
 def _index(sample: FamilySample) -> dict[str, np.ndarray]:
     return dict(zip(SAMPLE_DIMS, map(np.arange, sample.lp.shape), strict=True))
-
-
-def without_repeats(points: np.ndarray) -> np.ndarray:
-    return points[np.r_[True, np.diff(points, axis=0).any(axis=1)]]
 
 
 def typical_curves(observed: Observed, sample: FamilySample) -> list[np.ndarray]:
