@@ -16,6 +16,7 @@ dependencies:
   - pandas>=2.2
   - pillow>=10
   - psutil>=5.9
+  - scikit-image>=0.24
   - scikit-learn>=1.6
   - scipy>=1.14
   - shapely>=2.0
@@ -24,6 +25,8 @@ dependencies:
   - tqdm>=4.66
   - xarray>=2025.1
   - hypothesis>=6.100
+  - ipykernel>=6.29
+  - nbclient>=0.10
   - pytest>=8
   - pytest-xdist>=3.6
   - simpleitk>=2.3

@@ -1,6 +1,7 @@
 """Independent jobs on all cores. Compiled JAX code releases the GIL, so threads are enough."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +11,11 @@ from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 WORKERS = min(os.cpu_count() or 1, 8)  # each holds a job in memory
+
+
+def announcer(progress: bool) -> Callable[[str], None]:
+    """For stages that have no count to show a bar of."""
+    return lambda stage: tqdm.write(f"{stage}…", sys.stderr) if progress else None
 
 
 def iterate_in_threads[Item, Result](

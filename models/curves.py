@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 
 from grenander.models.errors import InputError
 
+MAX_ARCS = 5  # that a search looks for
+BOUNDARIES = ("zero", "free")
+MAX_SIDE = 2048  # of a lattice
 # A curve through a site passes it on one definite side, so that a closed curve never leaks.
 NUDGE = np.array([1.0, 0.6180339887]) * 1e-9
 # An end that just touches an edge cuts it, so that a curve can start on the border.
@@ -114,3 +117,10 @@ def without_repeats(points: np.ndarray) -> np.ndarray:
     steps = np.diff(points, axis=0).reshape(len(points) - 1, points[0].size)
     moves = np.append(True, steps.any(axis=1))
     return points[moves]
+
+
+def padded(curves: Sequence[np.ndarray]) -> np.ndarray:
+    """(…, vertex, x y) arrays stacked, with their last vertices repeated to one length."""
+    index = np.arange(max((one.shape[-2] for one in curves), default=2))
+    stacked = np.array([one.take(index, axis=-2, mode="clip") for one in curves])
+    return stacked if curves else np.zeros((0, 2, 2))

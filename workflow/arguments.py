@@ -218,28 +218,17 @@ def _field_command(commands: Any, name: str, text: str, draws: str) -> argparse.
     return parser
 
 
-def _add_cutset(commands: Any) -> None:
-    _add_simulate(commands)
-    fit = _field_command(
-        commands,
-        "cutset fit",
-        "Find the arcs along which a field is torn.",
-        "for each chain (default: 400)",
-    )
-    fit.add_argument(
+def _add_arcs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--arcs",
         type=_count_or_auto,
         metavar="N|auto",
         help="how many (default: auto, which may be none)",
     )
 
-    compare = _field_command(
-        commands,
-        "cutset compare",
-        "Rank given curves, families of curves and no cut by evidence.",
-        "for each chain (default: 200)",
-    )
-    compare.add_argument(
+
+def _add_hypotheses(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--hypothesis",
         dest="hypotheses",
         type=Path,
@@ -248,6 +237,25 @@ def _add_cutset(commands: Any) -> None:
         metavar="CURVE",
         help=f"{_CURVE}; repeat for each hypothesis",
     )
+
+
+def _add_cutset(commands: Any) -> None:
+    _add_simulate(commands)
+    fit = _field_command(
+        commands,
+        "cutset fit",
+        "Find the arcs along which a field is torn.",
+        "for each chain (default: 400)",
+    )
+    _add_arcs(fit)
+
+    compare = _field_command(
+        commands,
+        "cutset compare",
+        "Rank given curves, families of curves and no cut by evidence.",
+        "for each chain (default: 200)",
+    )
+    _add_hypotheses(compare)
     compare.add_argument(
         "--family",
         dest="families",
@@ -272,6 +280,28 @@ def _add_cutset(commands: Any) -> None:
     )
 
 
+def _add_tear(commands: Any) -> None:
+    picture = "a PNG, TIFF, JPEG, BMP or NumPy picture"
+    fit = _command(commands, "tear fit", "Register an image to its template across tears.", "DIR")
+    fit.add_argument(
+        "template", type=Path, metavar="TEMPLATE", help=f"{picture}, or an atlas's folder"
+    )
+    fit.add_argument("image", type=Path, metavar="IMAGE", help=picture)
+    _add_arcs(fit)
+    _add_hypotheses(fit)
+    fit.add_argument("--block", type=int, metavar="N", help="gather N×N pixels (default: by size)")
+    fit.add_argument("--draws", type=int, metavar="N", help="for each chain (default: 200)")
+    template = _command(
+        commands, "tear template", "Learn one template from images torn along a known curve.", "DIR"
+    )
+    template.add_argument("images", nargs="+", metavar="IMAGES", help="a stack, a folder or files")
+    template.add_argument("--iterations", type=int, metavar="N", help="of SAEM (default: 30)")
+    for parser in (fit, template):
+        parser.add_argument(
+            "--curve", type=Path, action="append", metavar="CURVE", help=f"a known tear: {_CURVE}"
+        )
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="grenander", description="Deformable templates and cutset fields.")
     parser.add_argument("--version", action="version", version=metadata.version("grenander"))
@@ -280,6 +310,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name, question, add in (
         ("atlas", "What is the typical shape in these images, and how does it vary?", _add_atlas),
         ("cutset", "Where is this field torn, and how sure are we?", _add_cutset),
+        ("tear", "How has this image moved, and where has it torn?", _add_tear),
     ):
         family = commands.add_parser(name, help=question, description=question)
         add(family.add_subparsers(required=True, metavar="COMMAND"))

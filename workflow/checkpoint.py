@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-import jax
 import numpy as np
 
 from grenander.models.errors import InputError
@@ -23,6 +22,12 @@ def _write(path: Path, fill: Callable[[IO[bytes]], object]) -> None:
     scratch.replace(path)
 
 
+def _jax() -> Any:
+    import jax  # not before the input has been checked
+
+    return jax
+
+
 class Checkpoint:
     """One process's files in a folder. Without a folder nothing is kept."""
 
@@ -30,19 +35,19 @@ class Checkpoint:
         if resume and folder is None:
             raise InputError("To resume, give the folder of the checkpoint.")
         self.folder, self.resume = None if folder is None else Path(folder), resume
-        if self._states() and not (resume or overwrite):
+        if self.folder and any(self.folder.glob("state-*.npz")) and not (resume or overwrite):
             raise InputError(f"{folder} holds an earlier run. Go on (--resume), or --overwrite it.")
 
     def _states(self) -> dict[int, Path]:
-        found = self.folder.glob(f"state-{jax.process_index()}-*.npz") if self.folder else []
+        found = self.folder.glob(f"state-{_jax().process_index()}-*.npz") if self.folder else []
         return {int(path.stem.rpartition("-")[2]): path for path in found}
 
     def claim(self, identity: dict[str, Any]) -> None:
         """Refuses to resume a run that had another `identity`."""
         if self.folder is None:
             return
-        path = self.folder / f"run-{jax.process_index()}.json"
-        text = json.dumps(identity | {"processes": jax.process_count()}, default=int)
+        path = self.folder / f"run-{_jax().process_index()}.json"
+        text = json.dumps(identity | {"processes": _jax().process_count()}, default=int)
         if self.resume and path.exists():
             try:
                 before, now = json.loads(path.read_bytes()), json.loads(text)
@@ -65,17 +70,17 @@ class Checkpoint:
     def save(self, iteration: int, state: Any) -> None:
         """The one before is kept too, since another process may not have got this far."""
         if self.folder is not None:
-            path = self.folder / f"state-{jax.process_index()}-{iteration}.npz"
-            _write(path, lambda file: np.savez(file, *jax.tree.leaves(state)))
+            path = self.folder / f"state-{_jax().process_index()}-{iteration}.npz"
+            _write(path, lambda file: np.savez(file, *_jax().tree.leaves(state)))
             earlier = sorted(one for one in self._states() if one < iteration)
-            for old in earlier[: len(earlier) - (jax.process_count() > 1)]:
+            for old in earlier[: len(earlier) - (_jax().process_count() > 1)]:
                 self._states()[old].unlink()
 
     def load[State](self, iteration: int, like: State) -> State:
-        leaves, structure = jax.tree.flatten(like)
+        leaves, structure = _jax().tree.flatten(like)
         try:
             with np.load(self._states()[iteration]) as arrays:
-                return jax.tree.unflatten(
+                return _jax().tree.unflatten(
                     structure, [arrays[f"arr_{index}"] for index in range(len(leaves))]
                 )
         except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:

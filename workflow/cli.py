@@ -27,8 +27,9 @@ def _demo(out: Path, **options: Any) -> None:
 
 def _fit(function: str, kind: str, out: Path, overwrite: bool, **options: Any) -> None:
     from grenander.workflow.files import check_writable, result_files
+    from grenander.workflow.result import KINDS
 
-    check_writable(result_files(out, getattr(workflow, kind).extra_files), overwrite=overwrite)
+    check_writable(result_files(out, KINDS[kind].extra_files), overwrite=overwrite)
     result = getattr(workflow, function)(**options)
     result.save(out, overwrite=overwrite)
     _announce(result, out)
@@ -73,15 +74,19 @@ def _fit_atlas(
 
 def _register(out: Path, **options: Any) -> None:
     summary = workflow.write_registrations(out, **options)
-    print(*summary["problems"], f"Maps: {out}", sep="\n")
+    print(*summary["problems"], f"Maps: {out}", f"Report: {out / 'report.html'}", sep="\n")
 
 
 def _classify(atlas: Path, images: Path, out: Path, overwrite: bool, progress: bool) -> None:
-    from grenander.workflow.files import written_together
+    from grenander.workflow.files import check_writable, written_together
+    from grenander.workflow.result import load_tree
     from grenander.workflow.tables import write_table
 
+    check_writable([out], overwrite=overwrite)
+    tree, stack = load_tree(atlas, "atlas"), workflow.read_images(images)
+    table = workflow.Atlas(tree).classify(stack, progress=progress)
     with written_together([out], overwrite=overwrite) as (file,):
-        write_table(file, workflow.Atlas.load(atlas).classify(images, progress=progress))
+        write_table(file, table)
     print(f"Classes: {out}")
 
 
@@ -109,7 +114,7 @@ def _sample(atlas: Path, out: Path, overwrite: bool, progress: bool, **options: 
 
 def _compare(hypotheses: Sequence[Path] = (), families: Sequence[str] = (), **options: Any) -> None:
     listed = [*hypotheses, *map(workflow.Family.parse, families)]
-    _fit("compare_cutsets", "Comparison", hypotheses=listed, **options)
+    _fit("compare_cutsets", "cutset comparison", hypotheses=listed, **options)
 
 
 def _simulate(progress: bool, **options: Any) -> None:
@@ -124,9 +129,11 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "atlas classify": _classify,
     "atlas sample": _sample,
     "cutset compare": _compare,
-    "cutset fit": partial(_fit, "fit_cutset", "CurveFit"),
+    "cutset fit": partial(_fit, "fit_cutset", "cutset fit"),
     "cutset simulate": _simulate,
-    "cutset smooth": partial(_fit, "smooth_field", "Smoothing"),
+    "cutset smooth": partial(_fit, "smooth_field", "cutset smoothing"),
+    "tear fit": partial(_fit, "fit_tear", "tear fit"),
+    "tear template": partial(_fit, "fit_torn_template", "torn template"),
 }
 
 

@@ -17,6 +17,11 @@ PathLike = str | os.PathLike
 MAX_ARRAY_VALUES = 2**28
 
 
+def missing_codec(error: Exception) -> str:
+    """Advice, if a TIFF file failed for want of the optional codecs."""
+    return " Run: pip install imagecodecs" * ("imagecodecs" in str(error))
+
+
 def existing_file(path: PathLike) -> Path:
     if not Path(path).is_file():
         raise InputError(

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib as mpl
+import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
 from grenander.inference.diagnostics import ChainDiagnostics, Limits, failures
-from grenander.workflow.result import Result
+from grenander.workflow.drawing import LINES, plot_trace
+from grenander.workflow.result import Result, Verdict
 
 
 class Section(NamedTuple):
@@ -36,33 +38,63 @@ def picture(draw: Callable[[Figure], Any], width: float, height: float) -> str:
     return _png(figure)
 
 
-def trace_picture(tree: xr.DataTree, names: Sequence[str], coords: Mapping[str, Any]) -> str:
-    """ArviZ's trace plot, with divergences marked."""
-    import arviz as az
+def _by_arviz(plot: str, tree: xr.DataTree, size: tuple[float, float], **options: Any) -> str:
+    import arviz_plots
     import matplotlib.pyplot as plt
 
-    panels = sum(tree["posterior"][name].sel(coords).isel(chain=0, draw=0).size for name in names)
-    columns = panels if panels <= 5 else 4
-    with mpl.rc_context({"text.parse_math": False, "font.size": 8}), plt.ioff():
-        figure = (
-            az.plot_trace(
-                tree,
-                var_names=list(names),
-                coords=dict(coords),
-                backend="matplotlib",
-                col_wrap=columns,
-                figure_kwargs={
-                    "figsize": (10, 1.9 * math.ceil(panels / columns)),
-                    "layout": "constrained",
-                },
-            )
-            .viz["figure"]
-            .item()
+    style = {"text.parse_math": False, "font.size": 8, "axes.prop_cycle": mpl.cycler(color=LINES)}
+    with mpl.rc_context(style), plt.ioff():
+        layout = {"figsize": size, "layout": "constrained"}
+        drawn = getattr(arviz_plots, plot)(
+            tree, backend="matplotlib", figure_kwargs=layout, **options
         )
         try:
-            return _png(figure)
+            return _png(drawn.viz["figure"].item())
         finally:
-            plt.close(figure)
+            plt.close(drawn.viz["figure"].item())
+
+
+def trace_picture(tree: xr.DataTree, names: Sequence[str], coords: Mapping[str, Any]) -> str:
+    """ArviZ's trace plot, with divergences marked."""
+    panels = sum(tree["posterior"][name].sel(coords).isel(chain=0, draw=0).size for name in names)
+    columns = panels if panels <= 5 else 4
+    size = 10, 1.9 * math.ceil(panels / columns)
+    return _by_arviz(
+        "plot_trace", tree, size, var_names=list(names), coords=dict(coords), col_wrap=columns
+    )
+
+
+def predictive_picture(name: str, observed: np.ndarray, replicated: np.ndarray) -> str:
+    """ArviZ's check of a quantity's distribution, among (draw, value) ones from the model."""
+    groups = {
+        "observed_data": xr.Dataset({name: ("value", observed)}),
+        "posterior_predictive": xr.Dataset({name: (("chain", "draw", "value"), replicated[None])}),
+    }
+    tree = xr.DataTree.from_dict(groups)
+    return _by_arviz("plot_ppc_dist", tree, (6, 3), kind="ecdf", num_samples=len(replicated))
+
+
+def residual_check(residuals: xr.DataArray, meaning: str) -> Section:
+    """For errors in standard deviations."""
+    known = np.sort(residuals.values[np.isfinite(residuals.values)], axis=None)
+    shown = known[len(known) // 600 :: len(known) // 300 + 1].clip(-6, 6)
+    return Section(
+        "Does the model predict the data?",
+        f"The distribution of {meaning}, in black, among those that the model expects. Its 90%"
+        f" intervals hold {np.mean(np.abs(known) < 1.645):.0%} of them. Heavier tails than"
+        " expected mean that odds and intervals are overstated.",
+        picture=predictive_picture(
+            "residual (sd)", shown, np.random.default_rng(0).normal(size=(20, len(shown)))
+        ),
+    )
+
+
+def saem_picture(result: Result) -> str:
+    def draw(figure: Figure) -> None:
+        for axes, name in zip(figure.subplots(1, 2), ("misfit", "shape_spread"), strict=True):
+            plot_trace(result, axes, name)
+
+    return picture(draw, 10, 3)
 
 
 def diagnostics_table(
@@ -92,7 +124,7 @@ def explain_limits(limits: Limits, *, hmc: bool = True) -> str:
     )
 
 
-def render(title: str, result: Result, sections: Sequence[Section]) -> str:
+def render(title: str, result: Verdict, sections: Sequence[Section]) -> str:
     source = (
         resources.files("grenander.workflow").joinpath("report.html").read_text(encoding="utf-8")
     )

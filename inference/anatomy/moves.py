@@ -15,6 +15,7 @@ from grenander.models.anatomy.model import potential
 from grenander.models.anatomy.statistics import Residuals, blurred
 
 LEAPFROG_STEPS = 10
+PASSES_A_LEVEL = 2  # of `descend`, at each blur
 FIRST_STEP_SIZE = 0.12
 _DOUBT = 10.0  # of a blurred scan, or its shading would bend it into a poorer mode
 _DESCENT_STEPS, _MOMENTUM = 20, 0.8

@@ -21,7 +21,7 @@ from grenander.models.anatomy.prior import Prior
 from grenander.models.anatomy.statistics import Statistics, maximize, scan_statistics
 
 WATCHED = ("misfit", "shape_spread", "acceptance_rate", "divergences")
-_PASSES_A_LEVEL, _LEAST_HMC_PASSES = 2, 8
+_LEAST_HMC_PASSES = 8
 
 
 class Plan(NamedTuple):
@@ -39,7 +39,7 @@ class Plan(NamedTuple):
     @property
     def opening(self) -> int:
         """Iterations before HMC."""
-        return len(self.blurs) * _PASSES_A_LEVEL * self.batches
+        return len(self.blurs) * moves.PASSES_A_LEVEL * self.batches
 
     @property
     def total(self) -> int:
@@ -70,10 +70,9 @@ class _Means(NamedTuple):
         return maximize(self.prior, statistics, self.scans)
 
 
-@jax.jit
-def shape_spread(prior: Prior, moment: Array) -> Array:
-    """The size of the coarse terms, where the prior expects 1."""
-    return jnp.sqrt(jnp.mean(jnp.diag(moment) / jnp.diag(prior.covariance.block)))
+def shape_spread(prior: Prior, squares: np.ndarray) -> np.ndarray:
+    """The size of the coarse terms, from their squares, where the prior expects 1."""
+    return np.sqrt(np.mean(squares / np.diag(np.asarray(prior.covariance.block)), axis=-1))
 
 
 class Population:
@@ -117,7 +116,7 @@ class Population:
 
     def _iterate(self, progress: Progress) -> Progress:
         plan, done, state = self.plan, int(progress.done), progress.state
-        level = min(done // (_PASSES_A_LEVEL * plan.batches), len(plan.blurs) - 1)
+        level = min(done // (moves.PASSES_A_LEVEL * plan.batches), len(plan.blurs) - 1)
         sampled = done - plan.opening
         if sampled <= 0:  # the opening is all burn-in
             state = state._replace(iteration=0 * state.iteration)
@@ -156,7 +155,7 @@ class Population:
         model = self._model(plan.scans * (sampled >= 0))
         state = saem.update(model, self._schedule, self._start, state, means)._replace(latent=None)
         misfit = np.sqrt(means.residuals.squares.mean())
-        progress.trace[done] = misfit, shape_spread(self.prior, means.moment), *rates
+        progress.trace[done] = misfit, shape_spread(self.prior, np.diag(means.moment)), *rates
         return progress._replace(done=np.array(done + 1), state=state)
 
     def run(self, progress: Progress) -> Iterator[Progress]:

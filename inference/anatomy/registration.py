@@ -9,7 +9,7 @@ from grenander.inference.anatomy import moves
 from grenander.inference.diagnostics import CHAINS
 from grenander.models.anatomy import Flow
 
-_PASSES_A_LEVEL, _WARMUP = 2, 8
+_WARMUP = 8
 
 
 class Draws(NamedTuple):
@@ -25,7 +25,7 @@ def find_mode(flow: Flow, views: Sequence[moves.View], scan: np.ndarray) -> np.n
     """From no deformation, through `views` from coarse to fine."""
     deformation = np.zeros(flow.size, np.float32)
     for view in views:
-        for _ in range(_PASSES_A_LEVEL):
+        for _ in range(moves.PASSES_A_LEVEL):
             deformation = moves.unfolded(flow, view, moves.descend(flow, view, scan, deformation))
     return np.asarray(deformation)
 

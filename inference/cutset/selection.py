@@ -12,10 +12,9 @@ from grenander.inference.cutset.family import FamilySample, FamilySampler, fixed
 from grenander.inference.cutset.search import arc_lengths, overlaps
 from grenander.inference.cutset.starts import Sketch
 from grenander.inference.importance import Evidence
-from grenander.models.curves import union
+from grenander.models.curves import MAX_ARCS, union
 from grenander.models.cutset.arcs import BentArc
 
-MAX_ARCS = 5
 LOG_ODDS_AN_ARC = -np.log(5)  # before the data, each further arc is five times less likely
 _PILOT_DRAWS = 30
 _BLOB = 7  # sites across

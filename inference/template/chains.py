@@ -9,14 +9,13 @@ import numpy as np
 from jax import Array
 
 from grenander.inference import saem
-from grenander.inference.diagnostics import Limits, chains_agree
+from grenander.inference.diagnostics import CHAINS, Limits, chains_agree
 from grenander.inference.template.population import Hidden, Population
 from grenander.inference.template.runs import Run, Watched, watch
 from grenander.inference.template.transitions import hmc_transition
 from grenander.models.template import AtlasParameters
 from grenander.models.template.statistics import collapsed_log_likelihood, draw_parameters
 
-CHAINS = 4
 # These draws check a fit and show its spread; tail quantiles would want stricter limits.
 LIMITS = Limits(rhat=1.05, ess=100)
 _MAX_ROUNDS = 4

@@ -36,7 +36,7 @@ def interpolate(field: Array, points: Array) -> Array:
             values = [low + fraction * (high - low) for low, high in pairs]
         return values[0]
 
-    return jnp.stack(list(map(channel, jnp.reshape(field, (len(field), -1)))))
+    return jnp.stack(list(map(channel, jnp.asarray(field).reshape(len(field), -1))))
 
 
 def spread(shape: tuple[int, ...], points: Array, values: Array) -> Array:

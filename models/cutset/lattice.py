@@ -11,10 +11,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from grenander.models.curves import BOUNDARIES, MAX_SIDE
 from grenander.models.errors import InputError, require_choice, require_count
 
-BOUNDARIES = ("zero", "free")
-MAX_SIDE = 2048
 _NO_BLUR = 0.13  # a narrower filter gives its neighbours a weight under 1e-12
 
 

@@ -13,17 +13,17 @@ from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from grenander.inference.anatomy import moves, registration, sharing
-from grenander.inference.anatomy.population import WATCHED, Plan, Population, Progress
+from grenander.inference.anatomy.population import WATCHED, Plan, Population, Progress, shape_spread
 from grenander.inference.diagnostics import CHAINS
 from grenander.models.anatomy.prior import blurs, default_prior, node_counts
 from grenander.models.errors import InputError
 from grenander.workflow.anatomy.cohort import Cohort, by_scan
 from grenander.workflow.anatomy.result import AnatomicalAtlas, parameter_group
-from grenander.workflow.anatomy.scans import Scan, require_sizes
+from grenander.workflow.anatomy.scans import Scan
 from grenander.workflow.anatomy.space import Space
 from grenander.workflow.checkpoint import Checkpoint
 
-BATCH, DRAWS = 64, 25
+_BATCH, _DRAWS = 64, 25
 _SAVED_EVERY = 10  # iterations at most; otherwise after each pass
 # Bytes, the last two for each voxel; with room to spare over the peaks seen on volumes.
 _LIBRARIES, _SHARED, _A_WORKER = 1e9, 250, 400
@@ -66,8 +66,8 @@ def _chains(population: Population, state: Progress, draws: int) -> dict[str, xr
     view = moves.view_of(flow, state.state.parameters, population.plan.blurs[-1].astype("f"))
     mode = moves.unfolded(flow, view, moves.descend(flow, view, scan, state.deformations[0]))
     found = registration.sample(population.seed, flow, view, scan, np.asarray(mode), draws)
-    coarse, block, _ = jax.device_get(population.prior.covariance)
-    spread = np.sqrt(np.mean(found.deformation[..., coarse] ** 2 / np.diag(block), axis=-1))
+    coarse = np.asarray(population.prior.covariance.coarse)
+    spread = shape_spread(population.prior, found.deformation[..., coarse] ** 2)
     dims, index = ("chain", "draw"), {"chain": np.arange(CHAINS), "draw": np.arange(draws)}
     stats = {name: (dims, getattr(found, name)) for name in ("acceptance_rate", "diverging")}
     return {
@@ -83,13 +83,13 @@ def fit_anatomy(
     *,
     left_out: Sequence[str],
     iterations: int | None,
-    batch: int,
-    draws: int,
+    batch: int | None,
+    draws: int | None,
     seed: int,
     progress: bool,
 ) -> AnatomicalAtlas:
     """See `fit_atlas`. Under `jax.distributed`, every process calls it with all the scans."""
-    require_sizes(scans)
+    batch, draws = batch or _BATCH, draws or _DRAWS
     if len(scans) < max(2, jax.process_count()):
         raise InputError("An atlas needs two scans or more, and one for each process.")
     space, progress = Space.around(scans), progress and jax.process_index() == 0

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from grenander.inference.diagnostics import ChainDiagnostics, Limits, diagnose, failures
@@ -182,11 +183,16 @@ class AnatomicalAtlas(Result):
         }
 
     @property
-    def extra_files(self) -> tuple[str, ...]:  # type: ignore[override]
+    def extra_files(self) -> tuple[str, ...]:
         return ("template.nii.gz" if self.space.form == "nifti" else "template.npy",)
 
     def write_extras(self, paths: list[Path]) -> None:
         write_volume(paths[0], self.templates[0].astype(np.float32), self.space.as_scan())
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        from grenander.workflow.anatomy.plots import plot_anatomy
+
+        return plot_anatomy(self, axes)
 
     def report(self) -> str:
         from grenander.workflow.anatomy.report import render_anatomy

@@ -2,7 +2,6 @@
 
 import glob
 import math
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -16,7 +15,13 @@ from numpy.typing import ArrayLike
 from grenander.models.errors import InputError
 from grenander.workflow.anatomy.curves import read_curve_table
 from grenander.workflow.atlas.images import MAX_SIDE, MIN_SIDE
-from grenander.workflow.files import PathLike, existing_file, read_array, real_numbers
+from grenander.workflow.files import (
+    PathLike,
+    existing_file,
+    missing_codec,
+    read_array,
+    real_numbers,
+)
 
 MAX_VOXELS = 2**24
 FORMS = {".nii": "nifti", ".nii.gz": "nifti", ".png": "png", ".tif": "tiff", ".tiff": "tiff"}
@@ -65,16 +70,14 @@ def suffix_of(path: Path) -> str:
 
 @contextmanager
 def _named(path: Path) -> Iterator[None]:
-    import nibabel
-    from PIL import Image
-
-    faults = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError)
     try:
         yield
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, zlib.error, Image.DecompressionBombError, *faults) as e:
-        raise InputError(f"{path} cannot be read as an image: {e}") from e
+    except Exception as error:  # each library has exceptions of its own for a damaged file
+        raise InputError(
+            f"{path} cannot be read as an image: {error}.{missing_codec(error)}"
+        ) from error
 
 
 def world_axes(affine: np.ndarray, shape: tuple[int, ...]) -> tuple[list[int], list[int]]:
@@ -91,7 +94,10 @@ def millimetre_affine(header: Any) -> np.ndarray:
 
 
 def _nifti(path: Path) -> Scan:
-    import nibabel
+    try:
+        import nibabel
+    except ImportError as error:
+        raise InputError(f"To read {path}, run: pip install nibabel") from error
 
     image: Any = nibabel.load(path)
     affine = millimetre_affine(image.header)
@@ -108,13 +114,13 @@ def _nifti(path: Path) -> Scan:
     return Scan("", "nifti", shape, affine[np.ix_([*rows, 3], [*own, 3])], read, None, image.header)
 
 
-def _grey(pixels: np.ndarray) -> np.ndarray:
+def grey(pixels: np.ndarray) -> np.ndarray:
     """From (…, sample) with one to four samples. What is transparent is missing."""
     count = pixels.shape[-1]
     colours = pixels[..., : 1 if count < 3 else 3]
-    grey = colours.mean(axis=-1) if np.ptp(colours, axis=-1).any() else colours[..., 0]
+    level = colours.mean(axis=-1) if np.ptp(colours, axis=-1).any() else colours[..., 0]
     hidden = (pixels[..., -1] == 0) & (count % 2 == 0)
-    return (np.where(hidden, np.nan, grey) if hidden.any() else grey)[None]
+    return (np.where(hidden, np.nan, level) if hidden.any() else level)[None]
 
 
 def _png(path: Path, *, labels: bool) -> Scan:
@@ -122,8 +128,9 @@ def _png(path: Path, *, labels: bool) -> Scan:
 
     def read() -> np.ndarray:
         with Image.open(path) as image:
-            coloured = image.mode == "P" and not labels  # a label map's indices are its labels
-            return _grey(np.atleast_3d(image.convert("RGBA") if coloured else image))
+            # A label map's indices are its labels.
+            coloured = image.mode == "CMYK" or (image.mode == "P" and not labels)
+            return grey(np.atleast_3d(image.convert("RGBA") if coloured else image))
 
     with Image.open(path) as image:
         return Scan("", "png", image.size[::-1], np.eye(3), read)
@@ -142,18 +149,18 @@ def _tiff(path: Path) -> Scan:
 
     def read() -> np.ndarray:
         pixels, samples = tifffile.imread(path), series.axes.find("S")
-        return _grey(np.moveaxis(pixels, samples, -1)) if samples >= 0 else pixels[None]
+        return grey(np.moveaxis(pixels, samples, -1)) if samples >= 0 else pixels[None]
 
     return Scan("", "tiff", shape, np.diag([*voxel, 1.0]), read)
 
 
-def _from_file(path: Path, *, labels: bool) -> Scan:
+def open_file(path: Path, *, labels: bool = False, forms: dict[str, str] = FORMS) -> Scan:
     readers: dict[str, Callable[[Path], Scan]] = {
         "nifti": _nifti,
         "png": partial(_png, labels=labels),
         "tiff": _tiff,
     }
-    if (form := FORMS.get(suffix_of(existing_file(path)))) is None:
+    if (form := forms.get(suffix_of(existing_file(path)))) is None:
         raise InputError(f"{path} does not belong: it is no NIfTI, PNG or TIFF file.")
     with _named(path):
         scan = readers[form](path)
@@ -225,7 +232,7 @@ def _open(source: ScansLike, name: str, channels: bool | None) -> list[Scan]:
         stack = read_array(paths[0], name, mapped=True)
         real_numbers(stack, f"The {name}")
         return _from_stack(stack, channels, file=paths[0] if isinstance(stack, np.memmap) else None)
-    return [_from_file(path, labels=name != "images") for path in paths]
+    return [open_file(path, labels=name != "images") for path in paths]
 
 
 def open_scans(source: ScansLike, name: str = "images", channels: bool | None = None) -> list[Scan]:

@@ -1,15 +1,13 @@
-"""One call from images to an atlas, by the model that suits them."""
+"""One call from images to an atlas, by the model that suits them. Checks come before JAX."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from grenander.models.errors import InputError, require_choice, require_count, require_seed
-from grenander.workflow.anatomy import fit as anatomy
-from grenander.workflow.anatomy.result import AnatomicalAtlas
 from grenander.workflow.anatomy.scans import (
     Scan,
     ScansLike,
@@ -18,18 +16,24 @@ from grenander.workflow.anatomy.scans import (
     open_scans,
     require_sizes,
 )
-from grenander.workflow.atlas.mixture import fit_mixtures
-from grenander.workflow.atlas.result import Atlas
+from grenander.workflow.atlas.training import training_set
 from grenander.workflow.checkpoint import Checkpoint
 from grenander.workflow.files import PathLike
 from grenander.workflow.result import load_tree
 
+if TYPE_CHECKING:
+    from grenander.workflow.anatomy.result import AnatomicalAtlas
+    from grenander.workflow.atlas.result import Atlas
+
 _SMALL = 32**2  # pixels
 
 
-def load_atlas(path: PathLike) -> Atlas | AnatomicalAtlas:
+def load_atlas(path: PathLike) -> "Atlas | AnatomicalAtlas":
     """Of either kind, from the folder that `save` wrote."""
-    tree = load_tree(path, Atlas.kind, AnatomicalAtlas.kind)
+    tree = load_tree(path, "atlas", "anatomical atlas")
+    from grenander.workflow.anatomy.result import AnatomicalAtlas
+    from grenander.workflow.atlas.result import Atlas
+
     return Atlas(tree) if tree.attrs["kind"] == Atlas.kind else AnatomicalAtlas(tree)
 
 
@@ -79,7 +83,7 @@ def fit_atlas(
     overwrite: bool = False,
     seed: int | None = None,
     progress: bool = False,
-) -> Atlas | AnatomicalAtlas:
+) -> "Atlas | AnatomicalAtlas":
     """Fit deformable templates: an `Atlas` of mixtures by class, or one `AnatomicalAtlas`.
 
     Args:
@@ -119,41 +123,44 @@ def fit_atlas(
         "bayesian": bayesian or None,
         "plain": plain or None,
     }
-    options: dict[str, Any] = {name: one for name, one in given.items() if one is not None}
-    needs_splines = [*options, *['model "splines"'] * (model == "splines")]
+    needs_splines = [name for name, one in given.items() if one is not None]
+    needs_splines += ['model "splines"'] * (model == "splines")
     needs_flow = [name for name, one in (("mask", mask), ("batch", batch)) if one is not None]
     needs_flow += ['model "flow"'] * (model == "flow")
     if needs_splines and needs_flow:
         raise InputError(f"{needs_splines[0]} is for splines, and {needs_flow[0]} for the flow.")
-    seed, saved = require_seed(seed), Checkpoint(checkpoint, resume=resume, overwrite=overwrite)
-    scans = open_scans(images, channels=channels)
-    if needs_splines or not (needs_flow or _is_anatomy(scans)):
-        options["components"] = components
-        stack = scans[0].stack if scans[0].positions is None else None
-        return fit_mixtures(
-            _stack(scans) if stack is None else stack,
-            saved,
-            **options,
-            iterations=iterations,
-            draws=draws,
-            channels=channels if stack is not None else False,
-            seed=seed,
-            progress=progress,
-        )
+    require_choice("method", method, ("hmc", "gibbs", "mode"))
     for name, count, least in (
         ("iterations", iterations, 1),
         ("batch", batch, 2),
         ("draws", draws, 4),
     ):
         require_count(name, least if count is None else count, least)
-    return anatomy.fit_anatomy(
-        scans,
-        [None] * len(scans) if mask is None else companions(mask, "masks", scans, shared=True),
-        saved,
-        left_out=left_out(images),
-        iterations=iterations,
-        batch=batch or anatomy.BATCH,
-        draws=draws or anatomy.DRAWS,
-        seed=seed,
-        progress=progress,
+    saved = Checkpoint(checkpoint, resume=resume, overwrite=overwrite)
+    settings: dict[str, Any] = {
+        "iterations": iterations,
+        "draws": draws,
+        "seed": require_seed(seed),
+    }
+    scans = open_scans(images, channels=channels)
+    if needs_splines or not (needs_flow or _is_anatomy(scans)):
+        settings |= {
+            "components": components,
+            "method": method,
+            "bayesian": bayesian,
+            "plain": plain,
+        }
+        settings |= {"per_class": per_class, "spacing": spacing, "modes": modes}
+        if (stack := scans[0].stack) is None or scans[0].positions is not None:
+            stack, channels = _stack(scans), False
+        training = training_set(stack, labels, initial_components, channels, settings)
+        from grenander.workflow.atlas.mixture import fit_mixtures
+
+        return fit_mixtures(training, settings, saved, progress=progress)
+    require_sizes(scans)
+    masks = [None] * len(scans) if mask is None else companions(mask, "masks", scans, shared=True)
+    from grenander.workflow.anatomy.fit import fit_anatomy
+
+    return fit_anatomy(
+        scans, masks, saved, left_out=left_out(images), batch=batch, progress=progress, **settings
     )

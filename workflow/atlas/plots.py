@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from grenander.models.errors import InputError
 from grenander.workflow.atlas.result import Atlas
+from grenander.workflow.drawing import LINES, or_new
 from grenander.workflow.result import variable
 
 
@@ -35,7 +37,7 @@ def plot_grid(
     if view.ndim == 4:
         along = np.linspace(0.05, 0.95, view.shape[2])
         for row, column in np.ndindex(count, across):
-            axes.set_prop_cycle(None)
+            axes.set_prop_cycle(color=LINES)
             axes.plot(column + along, row + 0.95 - 0.9 * view[row, column], linewidth=1)
         axes.set(xlim=(0, across), ylim=(count, 0))
     else:
@@ -77,8 +79,15 @@ def component_names(atlas: Atlas) -> list[str]:
     return [f"{name} #{index}" for index, name in enumerate(names)]
 
 
-def plot_templates(atlas: Atlas, axes: Axes) -> Axes:
+def heaviest(atlas: Atlas) -> list[int]:
+    """As many components as a picture has room for."""
+    weights = variable(atlas.tree, "parameters/weight").values
+    return sorted(np.argsort(-weights, kind="stable")[:20].tolist())
+
+
+def plot_templates(atlas: Atlas, axes: Axes | None = None) -> Axes:
     """A column for each class, and a row for each of its components."""
+    axes = or_new(axes, 9, 3.2)
     members = [atlas.templates[atlas.component_labels == label] for label in atlas.labels]
     images = np.full((max(map(len, members)), len(members), *atlas.image_shape), np.nan)
     for column, templates in enumerate(members):
@@ -89,8 +98,12 @@ def plot_templates(atlas: Atlas, axes: Axes) -> Axes:
     return plot_grid(atlas, axes, images, columns=names)
 
 
-def plot_samples(atlas: Atlas, axes: Axes, components: Sequence[int], each: int = 5) -> Axes:
+def plot_samples(
+    atlas: Atlas, axes: Axes | None = None, components: Sequence[int] = (), each: int = 5
+) -> Axes:
     """For each component: training images, the model's fits to them, and new draws."""
+    axes = or_new(axes, 9, 3.2)
+    components = components or heaviest(atlas)
     draws = atlas.tree["deformations"].to_dataset().isel(chain=0, draw=-1)
     observed = variable(atlas.tree, "observed_data/images").values.reshape(-1, *atlas.image_shape)
     images = np.full((len(components), 3, each + 1, *atlas.image_shape), np.nan)
@@ -111,8 +124,10 @@ def plot_samples(atlas: Atlas, axes: Axes, components: Sequence[int], each: int 
     )
 
 
-def plot_modes(atlas: Atlas, axes: Axes, components: Sequence[int]) -> Axes:
+def plot_modes(atlas: Atlas, axes: Axes | None = None, components: Sequence[int] = ()) -> Axes:
     """Each component's template, pushed along its first modes by −2 to 2 standard deviations."""
+    axes = or_new(axes, 9, 3.2)
+    components = components or heaviest(atlas)
     count, steps = min(3, math.prod(atlas.splines.mode_shape)), np.arange(-2, 3)
     images = np.full((len(components), count, len(steps) + 1, *atlas.image_shape), np.nan)
     for row, component in zip(images, components, strict=True):
@@ -131,18 +146,13 @@ def plot_modes(atlas: Atlas, axes: Axes, components: Sequence[int]) -> Axes:
     )
 
 
-def plot_bands(atlas: Atlas, axes: Axes, components: Sequence[int]) -> Axes:
+def plot_bands(atlas: Atlas, axes: Axes | None = None, components: Sequence[int] = ()) -> Axes:
     """Pixelwise posterior quantiles of the templates of a fully Bayesian fit."""
+    axes = or_new(axes, 9, 3.2)
+    if "template" not in atlas.tree["posterior"].data_vars:
+        raise InputError("Only a Bayesian fit has bands. Fit with bayesian=True.")
+    components = components or heaviest(atlas)
     draws = variable(atlas.tree, "posterior/template").isel(component=list(components))
     bands = np.quantile(draws.values, [0.05, 0.5, 0.95], axis=(0, 1))
     names = [component_names(atlas)[component] for component in components]
     return plot_grid(atlas, axes, bands, ["5%", "median", "95%"], names)
-
-
-def plot_trace(atlas: Atlas, axes: Axes, name: str = "misfit") -> Axes:
-    """`misfit` or `shape_spread` over the SAEM iterations, a line for each class."""
-    group = atlas.tree["saem"].to_dataset()
-    axes.plot(group[name].values, color="#0072b2", linewidth=0.8, alpha=0.8)
-    axes.axvline(group.attrs["burn_in"], color="grey", linestyle="--")
-    axes.set(xlabel="SAEM iteration", ylabel=name.replace("_", " "), ylim=(0, None))
-    return axes

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from grenander.inference.template.chains import LIMITS
 from grenander.workflow import report
@@ -13,15 +12,26 @@ from grenander.workflow.atlas.result import Atlas
 from grenander.workflow.report import Section
 from grenander.workflow.result import variable
 
-_MOST_COMPONENTS = 20
-_TRACED_CLASSES = 4
+_TRACED_CLASSES, _POPULATIONS = 4, 20
+
+
+def _predictive(atlas: Atlas) -> str:
+    images = variable(atlas.tree, "observed_data/images").values
+    images = images[:: images.size // 60_000 + 1]
+    new, _ = atlas.sample(
+        _POPULATIONS * len(images), noise=not verdict.noise_was_raised(atlas.tree), seed=0
+    )
+    contrasts = new.reshape(_POPULATIONS, len(images), -1).std(axis=-1)
+    return report.predictive_picture(
+        "contrast", images.reshape(len(images), -1).std(axis=1), contrasts
+    )
 
 
 def render_atlas(atlas: Atlas) -> str:
     grid = atlas.splines.grid_shape
     aspect = grid[-2] / grid[-1] if len(grid) > 1 else 0.8
     weights = variable(atlas.tree, "parameters/weight").values
-    shown = sorted(np.argsort(-weights, kind="stable")[:_MOST_COMPONENTS].tolist())
+    shown = plots.heaviest(atlas)
     which = (
         "" if len(shown) == len(weights) else f" The {len(shown)} heaviest components are shown."
     )
@@ -33,10 +43,6 @@ def render_atlas(atlas: Atlas) -> str:
             side * columns,
             min(rows * side * aspect + 0.4, 30),
         )
-
-    def traces(figure: Figure) -> None:
-        for axes, name in zip(figure.subplots(1, 2), ("misfit", "shape_spread"), strict=True):
-            plots.plot_trace(atlas, axes, name)
 
     most = max(np.sum(atlas.component_labels == label) for label in atlas.labels)
     layout = (1, most) if len(atlas.labels) == 1 else (most, len(atlas.labels))
@@ -78,7 +84,7 @@ def render_atlas(atlas: Atlas) -> str:
             "A line for each class, which should level off. The misfit is the root mean square of"
             " image minus warped template; the shape spread is the size of the deformations,"
             " where the prior expects 1. From the dashed line on, SAEM averages.",
-            picture=report.picture(traces, 10, 3),
+            picture=report.saem_picture(atlas),
         ),
         Section(
             "Did the sampling work?",
@@ -86,6 +92,13 @@ def render_atlas(atlas: Atlas) -> str:
             " The traces are of the classes with the highest R-hat.",
             report.diagnostics_table("Class", found, LIMITS),
             report.trace_picture(atlas.tree, ["misfit", "shape_spread"], {"class_name": worst}),
+        ),
+        Section(
+            "Does the model predict the data?",
+            "The distribution of the images' contrast (the standard deviation of their pixels), in"
+            " black, among those of new populations. Where it lies outside them, the model has"
+            " too much or too little variety; try other --components.",
+            picture=_predictive(atlas),
         ),
     ]
     return report.render("Template atlas", atlas, sections)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy import special
 
@@ -324,6 +325,11 @@ class Atlas(Result):
             for label in self.labels.tolist()
         ]
         return {"classes": classes, "validation_error": self.validation_error}
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        from grenander.workflow.atlas.plots import plot_templates
+
+        return plot_templates(self, axes)
 
     def report(self) -> str:
         from grenander.workflow.atlas.report import render_atlas

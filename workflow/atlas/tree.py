@@ -12,17 +12,10 @@ from grenander.inference.template.fit import Fit
 from grenander.models.template import Component, Splines
 from grenander.models.template.splines import along_axes, gaussian_kernel
 from grenander.workflow.atlas.images import Intensity, axis_names
+from grenander.workflow.atlas.training import Training
 from grenander.workflow.result import variable
 
 _SAMPLE_DIMS = ("chain", "draw")
-
-
-class Training(NamedTuple):
-    names: np.ndarray  # of the classes
-    members: list[np.ndarray]  # each class's images, as indices into the user's stack
-    images: np.ndarray  # those images in that order: (image, *grid, channel)
-    image_shape: tuple[int, ...]  # as the user gave it
-    intensity: Intensity
 
 
 def _coefficient_names(splines: Splines) -> list[str]:

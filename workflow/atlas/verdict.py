@@ -49,9 +49,14 @@ def problems(tree: xr.DataTree) -> list[str]:
     ]
 
 
+def noise_was_raised(tree: xr.DataTree) -> bool:
+    floor = variable(tree, "parameters/noise_floor_sd")
+    return bool((variable(tree, "parameters/noise_sd") <= 1.001 * floor).any())
+
+
 def cautions(tree: xr.DataTree) -> list[str]:
     found, parameters = [], tree["parameters"].to_dataset()
-    if (parameters["noise_sd"] <= 1.001 * parameters["noise_floor_sd"]).any():
+    if noise_was_raised(tree):
         found.append(
             "The misfit sits in a few pixels, such as edges, so the noise level was raised to its"
             " size there. It stands for model error as well as for noise."

@@ -8,6 +8,7 @@ import xarray as xr
 from scipy import ndimage
 
 from grenander.inference.cutset import jumps, outliers
+from grenander.inference.cutset.search import along, as_xy
 from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.models.curves import NUDGE, cut_numbers
 from grenander.models.cutset import Lattice
@@ -50,6 +51,23 @@ def interpolated(
     """(set, point) from (set, y, x), never across the curves."""
     sites, weights = surroundings(fields.shape[1:], points, curves)
     return np.stack([np.einsum("pc,pc->p", one.ravel()[sites], weights) for one in fields])
+
+
+def jumps_across(
+    fields: np.ndarray,
+    points: np.ndarray,
+    distances: np.ndarray,
+    curves: Sequence[np.ndarray],
+    reach: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """(set, distance) steps to the left of a polyline x + i y, and its direction there.
+
+    Each side is carried on to the line from `reach` and twice `reach` away.
+    """
+    ahead = np.exp(1j * np.angle(along(points, distances + 1) - along(points, distances - 1)))
+    probes = along(points, distances) + np.outer([1, -1, 2, -2], reach * 1j * ahead)
+    values = interpolated(fields, as_xy(probes.ravel()), curves).reshape(len(fields), 4, -1)
+    return np.array([2, -2, -1, 1]) @ values, ahead
 
 
 def _typical(sites: np.ndarray, values: np.ndarray, errors: np.ndarray) -> np.ndarray:

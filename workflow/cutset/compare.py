@@ -1,8 +1,5 @@
 """Rival curves on one field, compared by evidence and by leave-one-out prediction."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-
 import jax
 import numpy as np
 import xarray as xr
@@ -11,38 +8,18 @@ from scipy import special
 from grenander.inference import prediction
 from grenander.inference.cutset import loo, selection
 from grenander.inference.cutset.family import FamilySampler, fixed_sample
+from grenander.inference.cutset.starts import Sketch
 from grenander.inference.importance import Evidence
 from grenander.inference.parallel import map_in_threads
 from grenander.models.curves import union
-from grenander.models.errors import InputError, require_count, require_seed
+from grenander.models.cutset.arcs import ArcPrior, RigidArc
 from grenander.workflow.cutset import observed as observing
 from grenander.workflow.cutset import tree
-from grenander.workflow.cutset.comparison import NO_CUT, Comparison
-from grenander.workflow.cutset.curves import CurvesLike, as_curves, require_reach
-from grenander.workflow.cutset.families import Family
-from grenander.workflow.cutset.field import FieldLike, read_field
-from grenander.workflow.files import PathLike
+from grenander.workflow.cutset.comparison import Comparison
+from grenander.workflow.cutset.curves import as_curves
+from grenander.workflow.cutset.hypotheses import Family
 
-Hypotheses = Mapping[str, CurvesLike | Family] | Sequence[PathLike | Family] | PathLike | Family
 Groups = dict[str, xr.Dataset]
-
-
-def _named(hypotheses: Hypotheses) -> dict[str, list[np.ndarray] | Family]:
-    if isinstance(hypotheses, Mapping):
-        pairs = [(str(name), source) for name, source in hypotheses.items()]
-    else:
-        listed = [hypotheses] if isinstance(hypotheses, PathLike | Family) else hypotheses
-        if not all(isinstance(one, PathLike | Family) for one in listed):
-            raise InputError("Give hypotheses as files, or as a mapping from names to curves.")
-        pairs = [(one.name if isinstance(one, Family) else Path(one).stem, one) for one in listed]
-    if not pairs:
-        raise InputError("Give at least one hypothesis or family to set against no cut.")
-    named: dict[str, list[np.ndarray] | Family] = {NO_CUT: []}
-    for name, source in pairs:
-        if name in named:
-            raise InputError(f"Two hypotheses are called {name!r}. Rename one.")
-        named[name] = source if isinstance(source, Family) else as_curves(source)
-    return named
 
 
 def _ranked(weighed: dict[str, tuple[Evidence, Groups]]) -> Groups:
@@ -74,42 +51,26 @@ def _ranked(weighed: dict[str, tuple[Evidence, Groups]]) -> Groups:
     return groups | {"comparison": table}
 
 
-def compare_cutsets(
-    field: FieldLike,
-    hypotheses: Hypotheses = (),
-    *,
-    variables: Sequence[str] | str = (),
-    errors: Sequence[str] | str = (),
-    geographic: bool = False,
-    boundary: str = "auto",
-    block: int | None = None,
-    draws: int = 200,
-    seed: int | None = None,
-    progress: bool = False,
-) -> Comparison:
-    """Rank given curves, families of curves, and no cut, as explanations of a field.
+def _prior(family: Family, observed: observing.Observed, sketch: Sketch) -> ArcPrior:
+    frame = observed.frame
+    if not family.is_named:
+        return RigidArc(frame.shape, as_curves(family.shape)[0] / frame.step, family.scale_sd)
+    if family.shape == "bent":
+        return selection.bent_prior(observed.components, sketch)
+    return RigidArc(frame.shape)
 
-    Args:
-        field, variables, errors, geographic: see `read_field`.
-        hypotheses: files and `Family` objects; or names mapped to one of those, an (n, 2) array of
-            x, y, or a list of such arrays. Curves are in the field's coordinates.
-        boundary: "free" for measured fields; "zero" for one that vanishes beyond its border;
-            "auto" takes zero only where the field is small on its border and fits that better.
-        block: gather this many pixels a side, and allow for outliers and ramps. By default both
-            happen only where the sharp model does not fit, to suit the jump's own width.
-        draws: for each of four chains, which run on if they disagree. Families get twice as many.
-        seed: by default a fresh one, which the result records.
-    """
-    require_count("draws", draws, 25)
-    seed = require_seed(seed)
-    measured, named = (
-        read_field(field, variables, errors, geographic=geographic),
-        _named(hypotheses),
-    )
+
+def compared(
+    measured: xr.DataArray,
+    named: dict[str, list[np.ndarray] | Family],
+    boundary: str,
+    block: int | None,
+    draws: int,
+    seed: int,
+    progress: bool,
+) -> Comparison:
+    """See `compare_cutsets`."""
     given = {name: curves for name, curves in named.items() if not isinstance(curves, Family)}
-    for name, curves in given.items():
-        if name != NO_CUT:
-            require_reach(measured, curves, f"The curve {name!r}")
     rng = np.random.default_rng(seed)
     with jax.enable_x64(True):
         if counts := [one.count for one in named.values() if isinstance(one, Family)]:
@@ -132,7 +93,7 @@ def compare_cutsets(
             if isinstance(source, Family):
                 sketch = found[source.count]
                 sampler = FamilySampler(
-                    own_rng, observed.components, source.prior(observed, sketch), sketch
+                    own_rng, observed.components, _prior(source, observed, sketch), sketch
                 )
                 sample = sampler.converged_sample(2 * draws)
                 source = tree.typical_curves(observed, sample)

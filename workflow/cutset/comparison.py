@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 
 from grenander.inference.diagnostics import ChainDiagnostics
 from grenander.workflow.cutset import verdict
-from grenander.workflow.cutset.tree import curves_in
+from grenander.workflow.cutset.curves import curves_in
+from grenander.workflow.cutset.hypotheses import NO_CUT
 from grenander.workflow.result import Result, variable
-
-NO_CUT = "no cut"
 
 
 class Comparison(Result):
@@ -90,6 +90,14 @@ class Comparison(Result):
 
     def details(self) -> dict[str, Any]:
         return {"hypotheses": self.table.reset_index().to_dict("records")}
+
+    def overview(self) -> pd.DataFrame:
+        return self.table[["log_evidence", "log_evidence_se", "probability", "elpd_loo"]]
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        from grenander.workflow.cutset.plots import plot_field
+
+        return plot_field(self, axes)
 
     def report(self) -> str:
         from grenander.workflow.cutset.report import render_comparison

@@ -2,47 +2,25 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from matplotlib.axes import Axes
 
-from grenander.inference.cutset import outline
 from grenander.inference.diagnostics import ChainDiagnostics
 from grenander.models.cutset import Lattice, priors_from_data
 from grenander.models.cutset.arcs import BentArc
 from grenander.models.cutset.relaxed import edges_near, relaxed_model
 from grenander.models.errors import InputError
 from grenander.workflow.cutset import verdict
-from grenander.workflow.cutset.curves import write_csv, write_geojson
-from grenander.workflow.cutset.frame import Frame
-from grenander.workflow.cutset.tree import curves_in
-from grenander.workflow.result import Result, variable
+from grenander.workflow.cutset.arc_result import ArcResult
+from grenander.workflow.result import variable
 
 
-class CurveFit(Result):
+class CurveFit(ArcResult):
     """The posterior over a field's arcs, the strongest first."""
 
     kind = "cutset fit"
-    extra_files = ("arcs.csv", "arcs.geojson")
-
-    @property
-    def curves(self) -> list[np.ndarray]:
-        """The most typical draw: an (n, 2) array of x, y for each arc."""
-        return curves_in(self.tree["curves"].to_dataset())
-
-    @property
-    def draws(self) -> np.ndarray:
-        """(draw, arc, vertex, x y). An arc's last vertex repeats, as padding."""
-        if "arcs" not in self.tree.children:
-            return np.zeros((1, 0, 2, 2))
-        return np.concatenate(variable(self.tree, "arcs/points").values)
-
-    @property
-    def evidence(self) -> pd.DataFrame:
-        """A row for each number of arcs that was weighed."""
-        return self.tree["evidence"].to_dataset().to_dataframe()
 
     @property
     def log_bayes_factor(self) -> tuple[float, float]:
@@ -52,27 +30,6 @@ class CurveFit(Result):
             return 0.0, 0.0
         error = np.hypot(*table["standard_error"][[0, count]])
         return float(table["log_evidence"][count] - table["log_evidence"][0]), float(error)
-
-    @property
-    def frame(self) -> Frame:
-        return Frame.of(variable(self.tree, "observed_data/field"))
-
-    @cached_property
-    def ends(self) -> pd.DataFrame:
-        """Each end's mean, and the radius about it that holds the end with probability 0.9.
-
-        In cells of several readings the model is rough, so a cell's side is added in quadrature.
-        """
-        frame, rows = self.frame, []
-        coarse = self.settings["block"] > 1 or "point" in variable(self.tree, "measured/field").dims
-        for arc, points in enumerate(self.draws.swapaxes(0, 1)):
-            inside = frame.from_lattice(outline.within(frame.shape, frame.to_lattice(points)))
-            centres, radii = outline.end_regions(inside)
-            radii = np.hypot(radii, coarse * np.abs(frame.step).max())
-            rows += [(arc, *row) for row in zip(("first", "last"), *centres.T, radii, strict=True)]
-        return pd.DataFrame(rows, columns=["arc", "end", "x", "y", "radius90"]).set_index(
-            ["arc", "end"]
-        )
 
     def relaxed(
         self, component: int = 0, softness: float = 0.15
@@ -112,11 +69,7 @@ class CurveFit(Result):
         odds = f"log Bayes factor against no cut is {value:,.1f} ± {error:.1f}."
         if not count:
             return "No tear was found." + f" For one arc, the {odds}" * (len(self.evidence) > 1)
-        ends = " to ".join(
-            f"({x:.6g}, {y:.6g}) ± {radius:.2g}" for x, y, radius in self.ends.loc[0].values
-        )
-        subject = "One arc runs" if count == 1 else f"Of {count} arcs, the strongest runs"
-        return f"{subject} from {ends}, with 90% radii. The {odds}"
+        return f"{self._strongest('arc')} The {odds}"
 
     @property
     def problems(self) -> list[str]:
@@ -141,16 +94,17 @@ class CurveFit(Result):
         return found
 
     def details(self) -> dict[str, Any]:
-        arcs = [
-            {"points": points.tolist(), "ends": self.ends.loc[arc].to_dict("records")}
-            for arc, points in enumerate(self.curves)
-        ]
         value, error = self.log_bayes_factor
-        return {"log_bayes_factor": value, "log_bayes_factor_se": error, "arcs": arcs}
+        return {
+            "log_bayes_factor": value,
+            "log_bayes_factor_se": error,
+            "arcs": self._arc_details(),
+        }
 
-    def write_extras(self, paths: list[Path]) -> None:
-        write_csv(paths[0], self.curves)
-        write_geojson(paths[1], self.curves)
+    def plot(self, axes: Axes | None = None) -> Axes:
+        from grenander.workflow.cutset.plots import plot_field
+
+        return plot_field(self, axes)
 
     def report(self) -> str:
         from grenander.workflow.cutset.report import render_fit

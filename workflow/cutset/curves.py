@@ -131,3 +131,16 @@ def write_geojson(path: Path, curves: Sequence[np.ndarray]) -> None:
     path.write_text(
         json.dumps({"type": "FeatureCollection", "features": features}), encoding="utf-8"
     )
+
+
+def curves_group(curves: Sequence[np.ndarray]) -> xr.Dataset:
+    which = np.repeat(np.arange(len(curves)), [len(curve) for curve in curves]).astype(int)
+    points = np.concatenate([np.zeros((0, 2)), *curves])
+    return xr.Dataset(
+        {"points": (("point", "axis"), points), "curve": ("point", which)}, {"axis": ["x", "y"]}
+    )
+
+
+def curves_in(group: xr.Dataset) -> list[np.ndarray]:
+    which = group["curve"].values
+    return [group["points"].values[which == index] for index in np.unique(which)]

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from grenander.models.curves import MAX_SIDE
 from grenander.models.errors import InputError
 from grenander.workflow.cutset.geotiff import read_geotiff
 from grenander.workflow.cutset.points import (
@@ -25,7 +26,7 @@ from grenander.workflow.files import (
     read_array,
 )
 
-MIN_SIDE, MAX_SIDE = 8, 2048
+MIN_SIDE = 8
 _NETCDF_STARTS = (b"CDF", b"\x89HD")
 
 type FieldLike = PathLike | xr.Dataset | xr.DataArray | pd.DataFrame | ArrayLike

@@ -1,8 +1,5 @@
 """Unknown arcs in a field, from no initial guess."""
 
-import sys
-from collections.abc import Sequence
-
 import jax
 import numpy as np
 import shapely
@@ -11,13 +8,11 @@ from threadpoolctl import threadpool_limits
 
 from grenander.inference.cutset import outline, selection, starts
 from grenander.inference.cutset.family import FamilySample
-from grenander.inference.cutset.search import along, as_xy
+from grenander.inference.parallel import announcer
 from grenander.models.curves import cut_numbers
-from grenander.models.errors import require_count, require_seed
 from grenander.workflow.cutset import tree
-from grenander.workflow.cutset.cells import interpolated
+from grenander.workflow.cutset.cells import jumps_across
 from grenander.workflow.cutset.curve_fit import CurveFit
-from grenander.workflow.cutset.field import FieldLike, read_field
 from grenander.workflow.cutset.observed import Observed, searched
 
 _JUMP_DRAWS, _STATIONS = 60, 41
@@ -58,47 +53,23 @@ def _jumps(rng: np.random.Generator, observed: Observed, sample: FamilySample) -
             reach = max(1, 2.5 * (component.parameters(position).blur or 0))
             for arc, points in enumerate(draws[draw] @ [1, 1j]):
                 distances = shapely.LineString(draws[draw, arc]).project(places[arc])
-                ahead = along(points, distances + 1) - along(points, distances - 1)
-                left = reach * 1j * np.exp(1j * np.angle(ahead)) * np.sign(frame.step.prod())
-                probes = along(points, distances) + np.outer([1, -1, 2, -2], left)
-                values = interpolated(field, as_xy(probes.ravel()), list(arcs)).reshape(4, -1)
-                row[arc, index] = [2, -2, -1, 1] @ values  # each side carried on to the arc
+                left = reach * np.sign(frame.step.prod())
+                row[arc, index] = jumps_across(field, points, distances, list(arcs), left)[0][0]
     coords = {"component": observed.measured["component"].values, "along": stations}
     return xr.Dataset({"jump": (("sample", "arc", "component", "along"), jumps)}, coords)
 
 
-def fit_cutset(
-    field: FieldLike,
-    *,
-    variables: Sequence[str] | str = (),
-    errors: Sequence[str] | str = (),
-    geographic: bool = False,
-    arcs: int | str = "auto",
-    boundary: str = "auto",
-    block: int | None = None,
-    draws: int = 400,
-    seed: int | None = None,
-    progress: bool = False,
+def fitted(
+    measured: xr.DataArray,
+    arcs: int | str,
+    boundary: str,
+    block: int | None,
+    draws: int,
+    seed: int,
+    progress: bool,
 ) -> CurveFit:
-    """Find where a field is torn, and how sure that is.
-
-    Args:
-        field, variables, errors, geographic: see `read_field`.
-        arcs: how many, or "auto" for as many as the evidence asks for, which may be none.
-        boundary, block: see `compare_cutsets`.
-        draws: for each of four chains, which run on if they disagree.
-        seed: by default a fresh one, which the result records.
-    """
-    require_count("draws", draws, 25)
-    if arcs != "auto":
-        require_count("arcs", arcs, 0, selection.MAX_ARCS)
-    seed, measured = require_seed(seed), read_field(field, variables, errors, geographic=geographic)
-    rng = np.random.default_rng(seed)
-
-    def announce(stage: str) -> None:
-        if progress:
-            print(f"{stage}…", file=sys.stderr, flush=True)
-
+    """See `fit_cutset`."""
+    rng, announce = np.random.default_rng(seed), announcer(progress)
     with jax.enable_x64(True), threadpool_limits(1, user_api="blas"):
         announce("Searching")
         observed, found = searched(rng, measured, boundary, block)

@@ -9,7 +9,7 @@ import tifffile
 import xarray as xr
 
 from grenander.models.errors import InputError
-from grenander.workflow.files import MAX_ARRAY_VALUES
+from grenander.workflow.files import MAX_ARRAY_VALUES, missing_codec
 
 _GEOGRAPHIC, _PIXEL_IS_POINT, _GDAL_NODATA = 2, 2, 42113
 
@@ -58,8 +58,9 @@ def read_geotiff(path: Path) -> xr.Dataset:
     except InputError:
         raise
     except (ValueError, KeyError, IndexError, ImportError, RuntimeError, zlib.error) as error:
-        advice = " Run: pip install imagecodecs" * ("imagecodecs" in str(error))
-        raise InputError(f"{path} cannot be read as TIFF: {error}.{advice}") from error
+        raise InputError(
+            f"{path} cannot be read as TIFF: {error}.{missing_codec(error)}"
+        ) from error
     bands = np.where(values == blank, np.nan, values).reshape(-1, *values.shape[-2:])
     names = ["field"] if len(bands) == 1 else map(str, range(1, len(bands) + 1))
     dataset = xr.Dataset(

@@ -20,11 +20,9 @@ from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.inference.parallel import map_in_threads
 from grenander.models.curves import cut_numbers, edge_sites, union
 from grenander.models.cutset.cuts import MAX_CUT_EDGES
-from grenander.models.cutset.lattice import BOUNDARIES
-from grenander.models.errors import require_choice, require_count
 from grenander.models.robust import robust_sd
 from grenander.workflow.cutset.cells import gathered
-from grenander.workflow.cutset.field import MIN_SIDE, is_grid
+from grenander.workflow.cutset.field import is_grid
 from grenander.workflow.cutset.frame import Frame, pixel_sides, working_frame
 
 MAX_CELLS = 11_000  # to weigh curves: the search holds covariances between all of them
@@ -87,7 +85,6 @@ class Observed(NamedTuple):
 
 def _either_boundary(build: Callable[[str], Observed], boundary: str) -> Observed:
     """The paper's zero boundary only for a field that is small on its border and fits it better."""
-    require_choice("boundary", boundary, ("auto", *BOUNDARIES))
     first = build("free" if boundary == "auto" else boundary)
     cells = first.groups()["observed_data"]["field"].values
     inner, border = (
@@ -151,9 +148,7 @@ def surveyed(
     finer: float = 1,
 ) -> Observed:
     """With the outliers that a median filter finds. Readings keep to their side of `curves`."""
-    if block is not None:
-        require_count("block", block, 1, min(measured.shape[1:]) // MIN_SIDE)
-    elif is_grid(measured):
+    if block is None and is_grid(measured):
         width = max(map(jump_width, measured.values))
         block = int(np.clip(round(width / _CELLS_A_RAMP), 1, max(min(measured.shape[1:]) // 16, 1)))
     frame = working_frame(measured, block or 1, most, finer)

@@ -14,23 +14,28 @@ from numpy.typing import ArrayLike
 
 from grenander.inference.cutset.outline import lengths
 from grenander.models.cutset import cut_edges
-from grenander.workflow.cutset.comparison import NO_CUT, Comparison
-from grenander.workflow.cutset.curve_fit import CurveFit
+from grenander.models.errors import InputError
+from grenander.workflow.cutset.arc_result import ArcResult
+from grenander.workflow.cutset.comparison import Comparison
+from grenander.workflow.cutset.hypotheses import NO_CUT
 from grenander.workflow.cutset.smoothing import Smoothing
+from grenander.workflow.drawing import BLUE, LINES, RED, or_new
 from grenander.workflow.result import variable
 
-_COLOURS = ("#d55e00", "#ffffff", "#cc79a7", "#56b4e9", "#f0e442", "#e69f00")  # Okabe and Ito's
+_COLOURS = (RED, "#ffffff", "#cc79a7", "#56b4e9", "#f0e442", "#e69f00")  # Okabe and Ito's
 _OUTLINE = [withStroke(linewidth=2.8, foreground="black")]
 
 
-def _label(name: object, array: xr.DataArray) -> str:
+def with_units(name: object, array: xr.DataArray) -> str:
     return f"{name} ({array.attrs['units']})" if array.attrs.get("units") else str(name)
 
 
 def _frame(axes: Axes, values: xr.DataArray) -> None:
-    axes.set_xlabel(_label("x", values["x"]), parse_math=False)
-    axes.set_ylabel(_label("y", values["y"]), parse_math=False)
+    axes.set_xlabel(with_units("x", values["x"]), parse_math=False)
+    axes.set_ylabel(with_units("y", values["y"]), parse_math=False)
     axes.set_aspect("equal")
+    if values.attrs.get("picture") and not axes.yaxis_inverted():
+        axes.invert_yaxis()
     axes.locator_params("x", nbins=4)  # longitudes and eastings are long
     axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())  # curves may run off the field
 
@@ -45,16 +50,19 @@ def show_field(axes: Axes, values: xr.DataArray, name: object, **style: Any) -> 
     else:
         marks = axes.pcolormesh(values["x"], values["y"], values, **style)
     axes.figure.colorbar(marks, ax=axes, shrink=0.8).set_label(
-        _label(name, values), parse_math=False
+        with_units(name, values), parse_math=False
     )
     _frame(axes, values)
     return axes
 
 
-def plot_cut_segments(shape: tuple[int, ...], curves: Sequence[ArrayLike], axes: Axes) -> Axes:
+def plot_cut_segments(
+    shape: tuple[int, ...], curves: Sequence[ArrayLike], axes: Axes | None = None
+) -> Axes:
     """The lattice's edges that the curves cut, as in the paper's figure 3."""
-    axes.add_collection(LineCollection(list(cut_edges(shape, curves)[..., ::-1]), colors="#0072b2"))
-    axes.add_collection(LineCollection(curves, colors=_COLOURS[0], linewidths=0.6))
+    axes = or_new(axes)
+    axes.add_collection(LineCollection(list(cut_edges(shape, curves)[..., ::-1]), colors=BLUE))
+    axes.add_collection(LineCollection(curves, colors=RED, linewidths=0.6))
     axes.set(
         xlim=(-0.5, shape[1] - 0.5),
         ylim=(-0.5, shape[0] - 0.5),
@@ -65,12 +73,20 @@ def plot_cut_segments(shape: tuple[int, ...], curves: Sequence[ArrayLike], axes:
     return axes
 
 
-def plot_field(result: Comparison | CurveFit | Smoothing, axes: Axes, component: int = 0) -> Axes:
+def plot_field(
+    result: Comparison | ArcResult | Smoothing, axes: Axes | None = None, component: int = 0
+) -> Axes:
     """The field as measured, with its curves. Of rival hypotheses, the best one is solid."""
+    axes = or_new(axes)
     values = variable(result.tree, "measured/field")[component]
-    show_field(axes, values, values["component"].item())
+    show_field(
+        axes,
+        values,
+        values["component"].item(),
+        cmap="gray" if values.attrs.get("picture") else "viridis",
+    )
     if not isinstance(result, Comparison):
-        axes.add_collection(LineCollection(result.curves, colors=_COLOURS[0], linewidths=1.2))
+        axes.add_collection(LineCollection(result.curves, colors=RED, linewidths=1.2))
         return axes
     names = [name for name in result.table.index if name != NO_CUT]
     handles = []
@@ -93,9 +109,10 @@ def plot_field(result: Comparison | CurveFit | Smoothing, axes: Axes, component:
 
 
 def plot_residuals(
-    result: Comparison | CurveFit | Smoothing, axes: Axes, component: int = 0
+    result: Comparison | ArcResult | Smoothing, axes: Axes | None = None, component: int = 0
 ) -> Axes:
     """Each site's standardised error when the others predict it. Outliers are marked ×."""
+    axes = or_new(axes)
     home = "hypotheses/0/" * isinstance(result, Comparison)
     values = variable(result.tree, f"{home}residuals/field")[component]
     show_field(axes, values, "leave-one-out residual (sd)", cmap="RdBu_r", vmin=-5, vmax=5)
@@ -107,21 +124,21 @@ def plot_residuals(
     return axes
 
 
-def plot_arcs(fit: CurveFit, axes: Axes) -> Axes:
+def plot_arcs(fit: ArcResult, axes: Axes | None = None) -> Axes:
     """Draws of the arcs, and the 90% region of each end, close up."""
+    axes = or_new(axes)
     for points in fit.draws[:: len(fit.draws) // 150 + 1].swapaxes(0, 1):
-        axes.add_collection(
-            LineCollection(list(points), colors="#0072b2", alpha=0.12, linewidths=0.8)
-        )
+        axes.add_collection(LineCollection(list(points), colors=BLUE, alpha=0.12, linewidths=0.8))
     for x, y, radius in fit.ends.values:
-        axes.add_patch(Circle((x, y), radius, fill=False, color=_COLOURS[0], zorder=3))
+        axes.add_patch(Circle((x, y), radius, fill=False, color=RED, zorder=3))
     axes.autoscale()
     _frame(axes, variable(fit.tree, "measured/field"))
     return axes
 
 
-def plot_edge_probabilities(fit: CurveFit, axes: Axes) -> Axes:
+def plot_edge_probabilities(fit: ArcResult, axes: Axes | None = None) -> Axes:
     """Each edge, shaded by its probability of being cut."""
+    axes = or_new(axes)
     chances = variable(fit.tree, "edges/probability").values
     rows, columns, down = np.nonzero(chances > 0.01)
     first = np.stack([columns, rows], axis=1)
@@ -137,25 +154,37 @@ def plot_edge_probabilities(fit: CurveFit, axes: Axes) -> Axes:
     return axes
 
 
-def plot_jump(fit: CurveFit, axes: Axes, component: int = 0) -> Axes:
+def plot_jump(fit: ArcResult, axes: Axes | None = None, component: int = 0) -> Axes:
     """The step across each arc, its left less its right, with a 90% band."""
-    measured = variable(fit.tree, "measured/field")[component]
-    jumps = variable(fit.tree, "jumps/jump").isel(component=component)
+    axes = or_new(axes)
+    if "jumps" not in fit.tree.children:
+        raise InputError("There is no arc to show the jump of.")
+    jumps, measured = (
+        variable(fit.tree, "jumps/jump")[:, :, component],
+        variable(fit.tree, "measured/field"),
+    )
     for arc, curve in enumerate(fit.curves):
         distances = jumps["along"].values * lengths(curve)
         low, middle, high = np.quantile(jumps.isel(arc=arc), [0.05, 0.5, 0.95], axis=0)
-        axes.plot(distances, middle, label=f"arc {arc}")
-        axes.fill_between(distances, low, high, alpha=0.3)
+        colour = LINES[arc % len(LINES)]
+        axes.plot(distances, middle, color=colour, label=f"arc {arc}")
+        axes.fill_between(distances, low, high, color=colour, alpha=0.3, linewidth=0)
     axes.axhline(0, color="grey", linewidth=0.6)
-    axes.set_xlabel(_label("distance from the first end", measured["x"]), parse_math=False)
-    axes.set_ylabel(_label(f"jump in {measured['component'].item()}", measured), parse_math=False)
+    axes.set_xlabel(with_units("distance from the first end", measured["x"]), parse_math=False)
+    name, like = jumps["component"].item(), jumps
+    if not jumps.attrs:  # a tear's opening and slip have units of their own
+        name, like = f"jump in {name}", measured
+    axes.set_ylabel(with_units(name, like), parse_math=False)
     if len(fit.curves) > 1:
         axes.legend(frameon=False)
     return axes
 
 
-def plot_smoothed(smoothing: Smoothing, axes: Axes, component: int = 0, what: str = "mean") -> Axes:
+def plot_smoothed(
+    smoothing: Smoothing, axes: Axes | None = None, component: int = 0, what: str = "mean"
+) -> Axes:
     """The posterior "mean" or "sd"."""
+    axes = or_new(axes)
     values = variable(smoothing.tree, f"field/{what}")[component]
     show_field(
         axes,

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from grenander.inference.diagnostics import Limits
 from grenander.workflow import report
 from grenander.workflow.cutset import plots
+from grenander.workflow.cutset.arc_result import ArcResult
 from grenander.workflow.cutset.comparison import Comparison
 from grenander.workflow.cutset.curve_fit import CurveFit
 from grenander.workflow.cutset.smoothing import Smoothing
@@ -40,10 +41,10 @@ def _ranking(comparison: Comparison) -> pd.DataFrame:
     )
 
 
-def _parameters(tree: xr.DataTree) -> pd.DataFrame:
-    import arviz as az
+def summary_table(tree: xr.DataTree) -> pd.DataFrame:
+    from arviz_stats import summary
 
-    table = az.summary(tree, ci_prob=0.9, ci_kind="eti", round_to="none").iloc[:, :7]
+    table = summary(tree, ci_prob=0.9, ci_kind="eti", round_to="none").iloc[:, :7]
     table.columns = ["Mean", "SD", "5%", "95%", "ESS (bulk)", "ESS (tail)", "R-hat"]
     formats = ["{:.4g}", "{:.2g}", "{:.4g}", "{:.4g}"] + ["{:.0f}"] * 2 + ["{:.3f}"]
     columns = {
@@ -75,7 +76,13 @@ def _fields(result: Any, left: str, subject: str) -> Section:
 
 def _posterior(tree: xr.DataTree, title: str) -> Section:
     names = list(map(str, tree["posterior"].data_vars))
-    return Section(title, _PARAMETERS, _parameters(tree), report.trace_picture(tree, names, {}))
+    return Section(title, _PARAMETERS, summary_table(tree), report.trace_picture(tree, names, {}))
+
+
+def _check(tree: Any) -> Section:
+    return report.residual_check(
+        tree["residuals/field"], "each site's error when all the others predict it"
+    )
 
 
 def render_comparison(comparison: Comparison) -> str:
@@ -96,25 +103,30 @@ def render_comparison(comparison: Comparison) -> str:
         ),
         Section("Did the sampling work?", report.explain_limits(Limits(), hmc=False), diagnostics),
         _posterior(comparison.tree, f"Parameters under {best}"),
+        _check(comparison.tree["hypotheses/0"]),
     ]
     return report.render("Cutset comparison", comparison, sections)
 
 
-def _arcs(fit: CurveFit) -> list[Section]:
+def where_arcs_run(fit: ArcResult) -> Section:
     def where(figure: Figure) -> None:
         left, right = figure.subplots(1, 2, sharex=True, sharey=True)
         plots.plot_edge_probabilities(fit, right)
         plots.plot_arcs(fit, left)
 
     ends = fit.ends.map("{:.6g}".format).assign(radius90=fit.ends["radius90"].map("{:.2g}".format))
+    return Section(
+        "Where the arcs run",
+        "Left: draws of the arcs, with a circle that holds each end with probability 0.9."
+        " Right: the edges between neighbouring sites that they cut.",
+        ends.reset_index(),
+        report.picture(where, 10, 4),
+    )
+
+
+def _arcs(fit: CurveFit) -> list[Section]:
     return [
-        Section(
-            "Where the arcs run",
-            "Left: draws of the arcs, with a circle that holds each end with probability 0.9."
-            " Right: the edges between neighbouring sites that they cut.",
-            ends.reset_index(),
-            report.picture(where, 10, 4),
-        ),
+        where_arcs_run(fit),
         Section(
             "The jump along the arcs",
             "The field on the left less the field on the right, walking from the first end, with"
@@ -147,6 +159,7 @@ def render_fit(fit: CurveFit) -> str:
         ),
         Section("Did the sampling work?", report.explain_limits(Limits(), hmc=False), diagnostics),
         _posterior(fit.tree, "Parameters"),
+        _check(fit.tree),
     ]
     return report.render("Cutset fit", fit, sections)
 
@@ -163,5 +176,6 @@ def render_smoothing(smoothing: Smoothing) -> str:
         ),
         _fields(smoothing, "its curves", "the model"),
         Section("Parameters", _PARAMETERS, parameters.reset_index(names="Variable")),
+        _check(smoothing.tree),
     ]
     return report.render("Cutset smoothing", smoothing, sections)

@@ -1,8 +1,5 @@
 """A field without its noise and gaps, smoothed up to its curves but never across them."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 import jax
 import numpy as np
 import xarray as xr
@@ -10,16 +7,13 @@ import xarray as xr
 from grenander.inference.cutset.component import Component
 from grenander.inference.cutset.parameters import few_draws
 from grenander.inference.parallel import map_in_threads
-from grenander.models.errors import require_count, require_seed
 from grenander.workflow.cutset import observed as observing
 from grenander.workflow.cutset import tree
 from grenander.workflow.cutset.cells import interpolated
-from grenander.workflow.cutset.curve_fit import CurveFit
-from grenander.workflow.cutset.curves import CurvesLike, as_curves, require_reach
-from grenander.workflow.cutset.field import FieldLike, is_grid, read_field
+from grenander.workflow.cutset.curves import curves_group
+from grenander.workflow.cutset.field import is_grid
 from grenander.workflow.cutset.frame import Frame
 from grenander.workflow.cutset.smoothing import Smoothing
-from grenander.workflow.files import PathLike
 
 _MAX_PIXELS, _MAX_CELLS = 256**2, 150**2  # for a grid with gaps or outliers; for scattered points
 _CELLS_A_SPACING = 2
@@ -27,45 +21,21 @@ _STORED_VALUES = 2**23  # of draws
 _SETTINGS = 10  # draws of the curves and the parameters, among which those of the field are shared
 
 
-def _curve_draws(source: CurvesLike | CurveFit) -> tuple[list[np.ndarray], list[list[np.ndarray]]]:
-    """The typical curves, and draws of them if they are uncertain."""
-    if isinstance(source, list) and len(source) == 1 and isinstance(source[0], PathLike):
-        source = source[0]
-    if isinstance(source, PathLike) and (Path(source).is_dir() or Path(source).suffix == ".nc"):
-        source = CurveFit.load(source)
-    if not isinstance(source, CurveFit):
-        return as_curves(source), []
-    chosen = np.linspace(0, len(source.draws) - 1, 4 * _SETTINGS).astype(int)
-    return source.curves, [list(one) for one in source.draws[chosen]]
-
-
-def smooth_field(
-    field: FieldLike,
-    curves: CurvesLike | CurveFit = (),
-    *,
-    variables: Sequence[str] | str = (),
-    errors: Sequence[str] | str = (),
-    geographic: bool = False,
-    boundary: str = "auto",
-    block: int | None = None,
-    draws: int = 200,
-    seed: int | None = None,
-    progress: bool = False,
+def smoothed(
+    measured: xr.DataArray,
+    typical: list[np.ndarray],
+    arcs: np.ndarray | None,
+    boundary: str,
+    block: int | None,
+    draws: int,
+    seed: int,
+    progress: bool,
 ) -> Smoothing:
-    """The posterior mean, standard deviation and draws of a field across its curves.
-
-    Args:
-        field, variables, errors, geographic: see `read_field`.
-        curves: a file or arrays; or a `CurveFit` or its folder, to average over its posterior.
-        boundary, block: see `compare_cutsets`. Smoothing keeps a grid's own pixels where it can.
-        draws: of the field. The standard deviation is good to 1 / √(2 draws) of itself.
-        seed: by default a fresh one, which the result records.
-    """
-    require_count("draws", draws, 10, 10_000)
-    seed, measured = require_seed(seed), read_field(field, variables, errors, geographic=geographic)
-    (typical, uncertain), rng = _curve_draws(curves), np.random.default_rng(seed)
-    if typical:
-        require_reach(measured, typical, "The curve")
+    """See `smooth_field`. `arcs` are the `CurveFit.draws` of curves that are uncertain."""
+    rng, uncertain = np.random.default_rng(seed), []
+    if arcs is not None:
+        chosen = np.linspace(0, len(arcs) - 1, 4 * _SETTINGS).astype(int)
+        uncertain = [list(arcs[one]) for one in chosen]
     settings = uncertain or [typical] * _SETTINGS
     counts = [len(part) for part in np.array_split(range(draws), min(len(settings), draws))]
 
@@ -139,7 +109,7 @@ def smooth_field(
             names | grid,
         ),
         "parameters": xr.Dataset(values | {"effective_draws": ("component", worth)}, names),
-        "curves": tree.curves_group(typical),
+        "curves": curves_group(typical),
         "residuals": residuals,
     }
     own = {"draws": draws, "seed": seed, "uncertain_curves": bool(uncertain)}

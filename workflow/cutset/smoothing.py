@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy import spatial, stats
 
 from grenander.models.errors import InputError
 from grenander.workflow.cutset import verdict
 from grenander.workflow.cutset.cells import interpolated
+from grenander.workflow.cutset.curves import curves_in
 from grenander.workflow.cutset.field import in_own_axes, is_grid
 from grenander.workflow.cutset.frame import Frame
-from grenander.workflow.cutset.tree import curves_in
 from grenander.workflow.files import finite_numbers
 from grenander.workflow.result import Result, variable
 
@@ -22,8 +23,9 @@ _LEAST_EFFECTIVE_DRAWS = 2.0
 
 
 class Smoothing(Result):
+    """A field without its noise and gaps."""
+
     kind = "cutset smoothing"
-    extra_files = ("field.nc",)
 
     @property
     def curves(self) -> list[np.ndarray]:
@@ -114,6 +116,11 @@ class Smoothing(Result):
 
     def write_extras(self, paths: list[Path]) -> None:
         self.field.to_netcdf(paths[0], engine="h5netcdf")
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        from grenander.workflow.cutset.plots import plot_smoothed
+
+        return plot_smoothed(self, axes)
 
     def report(self) -> str:
         from grenander.workflow.cutset.report import render_smoothing

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from grenander.models.cutset import Lattice, simulate
-from grenander.models.errors import InputError, require_seed
+from grenander.models.curves import MAX_SIDE
+from grenander.models.errors import InputError, require_count, require_seed
 from grenander.workflow.cutset.curves import CurvesLike, as_curves, require_reach
-from grenander.workflow.files import PathLike, written_together
+from grenander.workflow.files import PathLike, check_writable, written_together
 
 
 def simulate_field(
@@ -33,13 +33,18 @@ def simulate_field(
     for path, suffixes in wanted.items():
         if path is not None and Path(path).suffix not in suffixes:
             raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
-    (height, width), lines, seed = Lattice(shape).shape, as_curves(curves), require_seed(seed)
+    for side in shape:
+        require_count("A side of the field", side, 1, MAX_SIDE)
+    (height, width), lines, seed = shape, as_curves(curves), require_seed(seed)
     coords = {"y": np.arange(height), "x": np.arange(width)}
     field = xr.DataArray(np.zeros((height, width)), coords, name="field", attrs={"seed": seed})
     if lines:
         require_reach(field, lines, "The curve")
-    field[:] = simulate((height, width), lines, seed=seed, **parameters)
     paths = [Path(one) for one in wanted if one is not None]
+    check_writable(paths, overwrite=overwrite)
+    from grenander.models.cutset import simulate
+
+    field[:] = simulate((height, width), lines, seed=seed, **parameters)
     with written_together(paths, overwrite=overwrite) as files:
         if out is not None and files[0].suffix == ".npy":
             np.save(files[0], field.values)

@@ -9,12 +9,13 @@ from grenander.inference.cutset import loo, outline
 from grenander.inference.cutset.family import FamilySample
 from grenander.inference.diagnostics import CHAINS
 from grenander.models.curves import edge_sites, without_repeats
+from grenander.workflow.cutset.curves import curves_group
+from grenander.workflow.cutset.frame import Frame
 from grenander.workflow.cutset.observed import Observed
 
 _STORED_DENSITIES = 500_000  # a hypothesis, where that leaves `_LEAST_LOO_DRAWS` a chain
 _LEAST_LOO_DRAWS = 25
 SAMPLE_DIMS = ("chain", "draw")
-AXES = {"axis": ["x", "y"]}
 
 
 def _index(sample: FamilySample) -> dict[str, np.ndarray]:
@@ -29,15 +30,25 @@ def typical_curves(observed: Observed, sample: FamilySample) -> list[np.ndarray]
     return [observed.frame.from_lattice(one) for one in inside]
 
 
-def curves_group(curves: Sequence[np.ndarray]) -> xr.Dataset:
-    which = np.repeat(np.arange(len(curves)), [len(curve) for curve in curves]).astype(int)
-    points = np.concatenate([np.zeros((0, 2)), *curves])
-    return xr.Dataset({"points": (("point", "axis"), points), "curve": ("point", which)}, AXES)
-
-
-def curves_in(group: xr.Dataset) -> list[np.ndarray]:
-    which = group["curve"].values
-    return [group["points"].values[which == index] for index in np.unique(which)]
+def arc_groups(
+    frame: Frame, measured: xr.DataArray, draws: np.ndarray, cutsets: Sequence[np.ndarray]
+) -> dict[str, xr.Dataset]:
+    """From (chain, draw, arc, vertex, x y) on the lattice, and the edges that each draw cuts."""
+    points, dims = frame.from_lattice(draws), (*SAMPLE_DIMS, "arc")
+    coords = dict(zip(dims, map(np.arange, points.shape), strict=False)) | {"axis": ["x", "y"]}
+    marks = {
+        "ends": ((*dims, "end", "axis"), points[..., [0, -1], :]),
+        "length": (dims, outline.lengths(points)),
+    }
+    chances = outline.edge_probabilities(frame.shape, cutsets).reshape(*frame.shape, 2)
+    return {
+        "arcs": xr.Dataset({"points": ((*dims, "vertex", "axis"), points)}, coords),
+        "posterior": xr.Dataset(marks, coords | {"end": ["first", "last"]}),
+        "edges": xr.Dataset(
+            {"probability": (("y", "x", "towards"), chances)},
+            frame.coords(measured) | {"towards": ["next x", "next y"]},
+        ),
+    }
 
 
 def posterior_groups(
@@ -57,19 +68,9 @@ def posterior_groups(
         .assign(cut_edges=(("edge", "end", "index"), cut))
         .assign_coords(index=["row", "column"]),
     }
-    if count := sample.points.shape[2]:
-        points, dims = frame.from_lattice(sample.points), (*SAMPLE_DIMS, "arc")
-        coords = index | AXES | {"arc": np.arange(count)}
-        groups["arcs"] = xr.Dataset({"points": ((*dims, "vertex", "axis"), points)}, coords)
-        posterior = posterior.assign(
-            ends=((*dims, "end", "axis"), points[..., [0, -1], :]),
-            length=(dims, outline.lengths(points)),
-        ).assign_coords(coords | {"end": ["first", "last"]})
-        chances = outline.edge_probabilities(frame.shape, sample.cutsets).reshape(*frame.shape, 2)
-        groups["edges"] = xr.Dataset(
-            {"probability": (("y", "x", "towards"), chances)},
-            frame.coords(observed.measured) | {"towards": ["next x", "next y"]},
-        )
+    if sample.points.size:
+        groups |= arc_groups(frame, observed.measured, sample.points, sample.cutsets)
+        posterior = posterior.merge(groups["posterior"])
     return groups | {"posterior": posterior}
 
 

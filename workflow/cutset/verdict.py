@@ -20,7 +20,7 @@ _PRECISE_FOR_ARCS = 2.0  # here k is that of the correction alone, a small part 
 def chain_diagnostics(tree: xr.DataTree) -> ChainDiagnostics:
     posterior = tree["posterior"].to_dataset()
     draws = [one.values.reshape(*one.shape[:2], -1) for one in posterior.data_vars.values()]
-    diverging = tree["sample_stats"].to_dataset().get("diverging", np.zeros(0))
+    diverging = tree["sample_stats"].get("diverging", ()) if "sample_stats" in tree.children else ()
     return diagnose(np.concatenate(draws, axis=2), np.asarray(diverging))
 
 
@@ -48,6 +48,7 @@ def data_cautions(tree: xr.DataTree, residuals: xr.DataArray, block: int) -> lis
         found.append(
             f"The field was modelled in blocks of {block}×{block} pixels, because a jump in it is"
             " not sharp or the field is large. Curves closer than one block cannot be told apart."
+            " For finer ones, crop the field or set --block."
         )
     elif "point" in variable(tree, "measured/field").dims:
         found.append(
@@ -62,6 +63,6 @@ def data_cautions(tree: xr.DataTree, residuals: xr.DataArray, block: int) -> lis
         found.append(
             f"The model does not fit everywhere: it cannot explain {count} of the residuals, so"
             " odds and intervals are overstated. A line of them is a tear that the curves lack; a"
-            " patch is a region rougher than the rest."
+            " patch is a region rougher than the rest. Add the curve, or set that region to NaN."
         )
     return found

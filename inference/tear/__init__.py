@@ -1,0 +1,1 @@
+"""Registering an image across tears, known or not."""

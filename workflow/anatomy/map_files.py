@@ -1,0 +1,131 @@
+"""Registered scans as a folder of files, with a summary and a report."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+
+from grenander.workflow import report
+from grenander.workflow.anatomy.maps import Registrar
+from grenander.workflow.anatomy.output import write_volume
+from grenander.workflow.anatomy.plots import show_slice
+from grenander.workflow.anatomy.scans import suffix_of
+from grenander.workflow.files import result_files, written_together
+from grenander.workflow.result import Verdict
+
+_MAPS = ("displacement", "inverse", "jacobian")
+_LABEL_SUFFIXES = {"nifti": ".nii.gz", "png": ".png", "tiff": ".tif", "array": ".npy"}
+_PICTURED = 4
+
+
+def _file_names(job: Registrar) -> dict[str, list[str]]:
+    """For each field, a file a scan; or for stacks, one file for all."""
+    stems = [Path(one.name).name[: -len(suffix_of(Path(one.name))) or None] for one in job.scans]
+    if len(set(stems)) < len(stems):  # one folder a subject, say
+        stems = [f"{number}_{stem}" for number, stem in enumerate(stems)]
+    own = job.scans[0].form
+    forms = dict.fromkeys(
+        [*_MAPS, *(f"{one}_sd" for one in _MAPS), "warped"],
+        "nifti" if own == "nifti" else "array",
+    )
+    forms |= {name: maps[0].form for name, maps in job.labels.items()}
+    return {
+        name: [f"{name}.npy"]
+        if form == own == "array"
+        else [f"{stem}_{name}{_LABEL_SUFFIXES[form]}" for stem in stems]
+        for name, form in forms.items()
+    }
+
+
+class _Registrations(Verdict):
+    def __init__(self, job: Registrar) -> None:
+        self.job, self.rows, self.pictures = job, list[dict[str, Any]](), list[xr.Dataset]()
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return {"draws": self.job.draws, "seed": self.job.seed}
+
+    @property
+    def headline(self) -> str:
+        return f"{len(self.rows)} scan{'s' * (len(self.rows) > 1)} registered to the atlas."
+
+    @property
+    def problems(self) -> list[str]:
+        problems = [
+            f"The map of {one['name']} folds. Fit the atlas with --model flow."
+            for one in self.rows
+            if one["least_jacobian"] <= 0
+        ]
+        problems += [
+            f"The sampler hardly moved on {one['name']}, so its spreads are wrong. Check that it"
+            " belongs."
+            for one in self.rows
+            if one.get("acceptance_rate", 1) < 0.2
+        ]
+        return problems
+
+    def details(self) -> dict[str, Any]:
+        return {"scans": self.rows, "seed": self.job.seed}
+
+    def report(self) -> str:
+        def draw(figure: Figure) -> None:
+            rows = figure.subplots(len(self.pictures), 3, squeeze=False)
+            for (left, middle, right), found in zip(rows, self.pictures, strict=True):
+                show_slice(self.job.space, left, found["warped"].values, cmap="gray")
+                left.set_title(Path(found.attrs["name"]).name, parse_math=False, fontsize=9)
+                ratios = np.log2(found["jacobian"].values.clip(0.01))
+                show_slice(
+                    self.job.space, middle, ratios, "log₂ Jacobian", cmap="RdBu_r", vmin=-2, vmax=2
+                )
+                spread = np.linalg.norm(found["displacement_sd"], axis=0)
+                show_slice(self.job.space, right, spread, "sd of the displacement", cmap="magma")
+
+        table = pd.DataFrame(self.rows).map(
+            lambda one: f"{one:.3g}" if isinstance(one, float) else one
+        )
+        sections = [
+            report.Section(
+                "The first scans in the template's space",
+                "Left: the warped scan, which should look like the template. Middle: its local"
+                " volume over the template's. Right: how sure the map is.",
+                picture=report.picture(draw, 10, 2.4 * len(self.pictures)),
+            ),
+            report.Section(
+                "Did the sampling work?",
+                "A least Jacobian above zero means that the map does not fold. R-hat, where"
+                " present, is the median over the coarse terms; above 1.2 the spreads are rough,"
+                " and more --draws mend that.",
+                table.rename(columns=lambda name: name.replace("_", " ").capitalize()),
+            ),
+        ]
+        return report.render("Registration", self, sections)
+
+
+def write_maps(out: Path, job: Registrar, *, overwrite: bool) -> dict[str, Any]:
+    names, verdict = _file_names(job), _Registrations(job)
+    paths = [out / one for each in names.values() for one in each] + result_files(out)[1:]
+    with written_together(paths, overwrite=overwrite) as files:
+        scratch = {path.name: file for path, file in zip(paths, files, strict=True)}
+        for number, found in enumerate(job):
+            verdict.pictures += [found[["warped", "jacobian", "displacement_sd"]]] * (
+                number < _PICTURED
+            )
+            verdict.rows.append(
+                {key: one if one != np.inf else None for key, one in found.attrs.items()}
+            )
+            for name, each in names.items():
+                values, scan = found[name].values, job.scans[number]
+                if each == [f"{name}.npy"]:
+                    shape, mode = (len(job.scans), *values.shape), "r+" if number else "w+"
+                    np.lib.format.open_memmap(scratch[each[0]], mode, values.dtype, shape)[
+                        number
+                    ] = values
+                else:
+                    grid = scan if "scan_axis0" in found[name].dims else job.space.as_scan()
+                    write_volume(scratch[each[number]], values, grid, signed="_sd" not in name)
+        verdict.write_pages(*files[-2:])
+    return verdict.summary()

@@ -1,0 +1,1 @@
+"""From a template and a torn image to a displacement, its tears and a report."""
