@@ -29,9 +29,9 @@ def syn(case: Case) -> Iterator[np.ndarray]:
     from dipy.align import imwarp, metrics
 
     for metric in (
-        metrics.CCMetric(2, 1.0, 2),
-        metrics.CCMetric(2, 2.0, 4),
-        metrics.SSDMetric(2, 2.0),
+        metrics.CCMetric(2, sigma_diff=1.0, radius=2),
+        metrics.CCMetric(2, sigma_diff=2.0, radius=4),
+        metrics.SSDMetric(2, smooth=2.0),
     ):
         method = imwarp.SymmetricDiffeomorphicRegistration(metric, level_iters=[100, 50, 25])
         method.verbosity = 0
@@ -105,7 +105,7 @@ def main() -> None:
         results = list(map(one_case, CASES[name]()))
         print(f"{name}: endpoint error near the tear and overall, and seconds")
         for row in results[0]:
-            print(" ", row, np.mean([one[row] for one in results], axis=0).round(3), flush=True)
+            print(" ", row, *np.mean([one[row] for one in results], axis=0).round(3), flush=True)
 
 
 if __name__ == "__main__":

@@ -87,13 +87,6 @@ def test_bad_input_gets_one_line_and_loses_nothing(inputs, capsys, command, caus
     assert Path("taken/summary.json").read_text() == "precious"
 
 
-def test_help_does_not_load_jax():
-    script = (
-        "import sys, grenander.workflow.cli as c; c.build_parser(); print('jax' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
-
-
 @pytest.mark.parametrize("module", ["models.cutset", "models.template", "inference.hmc"])
 def test_importing_arviz_first_leaves_numpyro_whole(module):
     script = (

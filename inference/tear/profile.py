@@ -11,11 +11,13 @@ import numpy as np
 import shapely
 
 from grenander.inference.cutset.banded_scorer import BandedScorer
+from grenander.inference.cutset.outline import within
 from grenander.inference.cutset.search import along, arc_lengths, as_xy
 from grenander.inference.tear.banks import REACH, as_line, sideways, stations_of
 from grenander.inference.tear.laplace import Laplace
-from grenander.models.curves import cut_numbers, edge_sites, union
+from grenander.models.curves import cut_numbers, edge_sites, union, without_repeats
 
+_ASTRAY = -30.0  # nats for each edge that is too far from the curve to have been weighed
 _NO_CUT = -100.0  # an arc that cuts nothing is the smooth model, which is weighed on its own
 
 
@@ -62,7 +64,7 @@ class Profile:
         sites = edge_sites(shape, np.arange(2 * self.lattice.size))
         middles = shapely.points(sites.mean(axis=1)[:, ::-1])
         (near,) = shapely.dwithin(as_line(line), middles, 0.7 * REACH).nonzero()
-        self.scores, self.stations = np.full(len(sites), -np.inf), np.zeros(len(sites))
+        self.scores, self.stations = np.full(len(sites), _ASTRAY), np.zeros(len(sites))
         self.scores[near], self.stations[near] = 0, stations_of(shape, line, near) - middle
         # A curve that leaves the lattice has gone all the way, wherever it does so.
         leaves = (sites == 0).all(axis=1) | (sites == np.subtract(shape, 1)).all(axis=1)
@@ -80,7 +82,9 @@ class Profile:
             gains = _gains(scorer, [trials[first] for first in firsts], others)
             self.ends.append((places, gains))
             reaches.append(lengths[firsts][(gains - firsts / 20).argmax()] - half + 0.5)
-        self.best = _stretch(line, middle - reaches[0], middle + reaches[1])
+        best = as_xy(_stretch(line, middle - reaches[0], middle + reaches[1]))
+        # The prior lets an arc overhang only a little.
+        self.best = without_repeats(within((shape[0] + 2, shape[1] + 2), best + 1) - 1) @ [1, 1j]
 
     def __call__(self, cutsets: Sequence[np.ndarray]) -> np.ndarray:
         sizes, values = np.array(list(map(len, cutsets))), np.full(len(cutsets), _NO_CUT)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from grenander.inference.cutset import outline, starts
 from grenander.inference.cutset.arc_sampler import ArcSampler
@@ -65,10 +66,16 @@ def _either(start: State, fitted: State) -> list[State]:
     ]
 
 
+def _between(pair: Pair, edges: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The pixels beside which two cuts differ."""
+    marked = np.zeros(pair.lattice.shape, bool)
+    marked.flat[edge_ends(marked.shape, np.setxor1d(edges, others))] = True
+    return marked
+
+
 def _recut(rng: np.random.Generator, pair: Pair, state: State, edges: np.ndarray) -> Registration:
     """After a small change of the curves."""
-    blank = np.zeros(pair.lattice.shape, bool)
-    blank.flat[edge_ends(blank.shape, np.setxor1d(edges, state.edges))] = True
+    blank = _between(pair, edges, state.edges)
     return register(rng, pair, register(rng, pair, state._replace(edges=edges), 1, blank).state, 3)
 
 
@@ -145,9 +152,15 @@ def _smoothly(rng: np.random.Generator, pair: Pair) -> tuple[State, Registration
 def _challenged(
     rng: np.random.Generator, pair: Pair, loser: Registration, winner: Registration
 ) -> Registration:
-    """The winner may have won only by finding a better mode somewhere else."""
-    again = register(rng, pair, winner.state._replace(edges=loser.state.edges), STEPS)
-    return max(loser, again, key=lambda one: one.log_evidence)
+    """The winner may have won only by finding a better mode, or by mending a false match."""
+    state = winner.state._replace(edges=loser.state.edges)
+    fits = [loser, register(rng, pair, state, STEPS)]
+    for reach in (3, 7) if winner.log_evidence - fits[1].log_evidence < 10 * MARGIN else ():
+        blank = ndimage.binary_dilation(
+            _between(pair, state.edges, winner.state.edges), iterations=reach
+        )
+        fits.append(register(rng, pair, register(rng, pair, state, 1, blank).state, STEPS))
+    return max(fits, key=lambda one: one.log_evidence)
 
 
 def weigh_tears(

@@ -10,6 +10,7 @@ from grenander.models.cutset.density import CutsetField, FieldParameters
 from grenander.models.cutset.exact import log_det, log_likelihood, simulate
 from grenander.models.cutset.lattice import Lattice
 from grenander.models.cutset.model import FieldPriors, cutset_model, priors_from_data
+from grenander.models.cutset.operator import operator_log_det
 from grenander.models.cutset.relaxed import edges_near, relaxed_model
 from grenander.models.cutset.survey import Survey, SurveyParameters, survey_model
 
@@ -29,6 +30,7 @@ __all__ = [
     "log_det",
     "log_likelihood",
     "make_cutset",
+    "operator_log_det",
     "priors_from_data",
     "relaxed_model",
     "simulate",
