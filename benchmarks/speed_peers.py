@@ -65,6 +65,7 @@ def by_deformetrica() -> str:
                 "noise_std": 0.1,
                 "filename": "20.png",
                 "noise_variance_prior_normalized_dof": 0.01,
+                "noise_variance_prior_scale_std": 0.1,
             }
         },
         subjects,

@@ -14,8 +14,8 @@ from grenander.inference.anatomy import moves, registration
 from grenander.inference.diagnostics import rhat_and_ess
 from grenander.models.anatomy import Anatomy, make_flow, scan_model
 from grenander.models.anatomy.curvature import gauss_newton
-from grenander.models.anatomy.grid import interpolate, least_jacobian, spread
 from grenander.models.anatomy.prior import default_prior
+from grenander.models.grid import interpolate, least_jacobian, spread
 from grenander.workflow.anatomy.labels import carried
 
 SHAPES = [(7,), (5, 6), (4, 5, 6)]

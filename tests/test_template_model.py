@@ -67,13 +67,19 @@ def test_density_and_statistics_match_dense_algebra(seed, grid, channels, photom
         design, offset = dense_design(splines, deformation)
         values = image.reshape(-1, channels) - offset
         mean = design @ component.template.reshape(-1, channels)
-        expected = stats.norm.logpdf(values, mean, np.sqrt(component.noise_variance)).sum()
+        render = jax.jit(splines.render, static_argnames="tabulated")
+        exact = render(component.template, deformation).reshape(-1, channels)
+        np.testing.assert_allclose(exact - offset, mean, atol=1e-10)
+        table = jax.jit(splines.tabulate)(component.template)
+        read = render(table, deformation, tabulated=True).reshape(-1, channels)
+        assert np.std(read - exact) < 1e-3 * np.abs(table).max()
+        expected = stats.norm.logpdf(values, read - offset, np.sqrt(component.noise_variance)).sum()
         expected += stats.multivariate_normal(
             cov=np.asarray(component.deformation_covariance)
         ).logpdf(deformation)
-        assert -jax.jit(potential)(splines, whiten(component), image, deformation) == pytest.approx(
-            expected
-        )
+        assert -jax.jit(potential)(
+            splines, whiten(splines, component), image, deformation
+        ) == pytest.approx(expected)
 
         sums = jax.jit(image_statistics)(splines, image, deformation)
         np.testing.assert_allclose(
@@ -87,13 +93,13 @@ def test_density_and_statistics_match_dense_algebra(seed, grid, channels, photom
 @layouts
 def test_the_curvature_is_gauss_newton(x64, grid, channels, photometry):
     splines, _, component, _, (deformation,) = make_case(0, grid, channels, photometry)
-    jacobian = jax.jit(jax.jacfwd(lambda point: splines.render(component.template, point).ravel()))(
-        deformation
-    )
+    table = splines.tabulate(component.template)
+    render = jax.jacfwd(lambda point: splines.render(table, point, tabulated=True).ravel())
+    jacobian = jax.jit(render)(deformation)
     expected = jacobian.T @ jacobian / component.noise_variance + np.linalg.inv(
         component.deformation_covariance
     )
-    found = jax.jit(gauss_newton)(splines, whiten(component), deformation)
+    found = jax.jit(gauss_newton)(splines, whiten(splines, component), deformation)
     np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-8)
 
 

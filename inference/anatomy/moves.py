@@ -10,9 +10,9 @@ from jax import Array
 from grenander.inference import hmc
 from grenander.models.anatomy import Anatomy, Flow, Structured
 from grenander.models.anatomy.curvature import gauss_newton
-from grenander.models.anatomy.grid import interpolate
 from grenander.models.anatomy.model import potential
 from grenander.models.anatomy.statistics import Residuals, blurred
+from grenander.models.grid import interpolate
 
 LEAPFROG_STEPS = 10
 PASSES_A_LEVEL = 2  # of `descend`, at each blur

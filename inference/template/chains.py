@@ -1,7 +1,7 @@
 """Posterior draws after SAEM: of the deformations, and in a fully Bayesian fit of everything."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,11 +28,11 @@ class Draws(NamedTuple):
     """Arrays of (chain, draw, …)."""
 
     watched: Watched
-    deformations: np.ndarray  # thinned further, to `kept` draws
-    labels: np.ndarray  # thinned alike
-    templates: np.ndarray  # (chain, draw, component, *control grid, channel); empty unless Bayesian
-    noise_variances: np.ndarray
-    weights: np.ndarray
+    deformations: Any  # thinned further, to `kept` draws
+    labels: Any  # thinned alike
+    templates: Any  # (chain, draw, component, *control grid, channel); empty unless Bayesian
+    noise_variances: Any
+    weights: Any
 
 
 def shared_warp(
@@ -90,6 +90,12 @@ def update_parameters(
     return latent, parameters, jnp.minimum(stride * jnp.exp(gain * (acceptance_rate - 0.3)), 1)
 
 
+@jax.jit
+def _tick(key: Array, sweeps: int, tuning: bool) -> tuple[Array, Array, saem.Clock]:
+    move_key, parameter_key = jax.random.split(jax.random.fold_in(key, sweeps))
+    return move_key, parameter_key, saem.Clock(jnp.array(sweeps, int), jnp.array(tuning, float))
+
+
 class _Chain:
     def __init__(self, key: Array, run: Run, *, bayesian: bool) -> None:
         self.key, self.bayesian, self.sweeps = key, bayesian, 0
@@ -98,8 +104,7 @@ class _Chain:
         self.stride = jnp.asarray(np.float64(0.3))
 
     def sweep(self, *, tuning: bool) -> Watched:
-        clock = saem.Clock(jnp.asarray(np.int64(self.sweeps)), jnp.asarray(np.float64(tuning)))
-        move_key, parameter_key = jax.random.split(jax.random.fold_in(self.key, self.sweeps))
+        move_key, parameter_key, clock = _tick(self.key, self.sweeps, tuning)
         self.sweeps += 1
         self.latent, info = saem.simulate(
             move_key, self.population, self.latent, self.parameters, clock
@@ -117,17 +122,12 @@ class _Chain:
 
     def draw(self, *, keep_deformations: bool) -> Draws:
         watched = self.sweep(tuning=False)
-        rows = slice(None) if keep_deformations else slice(0)
-        weights, components = jax.device_get(
-            self.parameters._replace(
-                components=self.parameters.components._replace(deformation_covariance=None)
-            )
-        )
+        weights, components = self.parameters
         return Draws(
-            jax.device_get(watched),
-            np.array(np.asarray(self.latent.deformation)[rows]),
-            np.array(np.asarray(self.latent.label)[rows]),
-            components.template[: None if self.bayesian else 0],
+            watched,
+            self.latent.deformation if keep_deformations else np.zeros(0),
+            self.latent.label if keep_deformations else np.zeros(0),
+            components.template if self.bayesian else np.zeros(0),
             components.noise_variance,
             weights,
         )
@@ -162,8 +162,9 @@ def sample(key: Array, run: Run, draws: int, kept: int, *, bayesian: bool) -> Dr
     keep = np.isin(np.arange(draws), np.linspace(draws - 1, 0, kept).round())
     history: list[list[Draws]] = [[] for _ in chains]
     for rounds in range(1, _MAX_ROUNDS + 1):
-        for chain, past in zip(chains, history, strict=True):
-            past += [chain.draw(keep_deformations=wanted) for wanted in keep.tolist()]
+        for wanted in keep.tolist():  # in turn: no chain waits for another, so JAX overlaps them
+            for chain, past in zip(chains, history, strict=True):
+                past.append(chain.draw(keep_deformations=wanted))
         whole = _stack(history)
         thinned = jax.tree.map(lambda values, step=rounds: values[:, step - 1 :: step], whole)
         if chains_agree(watched_quantities(thinned.watched), LIMITS):

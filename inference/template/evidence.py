@@ -50,7 +50,9 @@ def _register_anew(
 def _match(
     splines: Splines, component: Component, images: Array, steps: int
 ) -> tuple[Array, Array]:
-    found = map_images(partial(_register_anew, splines, whiten(component), steps=steps), images)
+    found = map_images(
+        partial(_register_anew, splines, whiten(splines, component), steps=steps), images
+    )
     return jax.vmap(Registration.log_evidence)(found), found.mode
 
 
@@ -116,7 +118,7 @@ def _anneal(
     key: Array, splines: Splines, component: Component, image: Array, levels: Array
 ) -> Array:
     """Annealed importance sampling from the Laplace Gaussian to the posterior."""
-    whitened = whiten(component)
+    whitened = whiten(splines, component)
     found = _register_anew(splines, whitened, image)
     scale = found.scale()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -37,7 +38,11 @@ class Mixture(NamedTuple):
 
     @classmethod
     def of(cls, splines: Splines, parameters: AtlasParameters) -> "Mixture":
-        return cls(splines, jnp.log(parameters.weights), jax.lax.map(whiten, parameters.components))
+        return cls(
+            splines,
+            jnp.log(parameters.weights),
+            jax.lax.map(partial(whiten, splines), parameters.components),
+        )
 
     def component(self, label: Array) -> Whitened:
         return pick(self.components, label)

@@ -33,9 +33,10 @@ def watch(
     population: Population, latent: Hidden, parameters: AtlasParameters, info: HMCInfo
 ) -> Watched:
     splines, present = population.splines, population.present
+    tables = jax.vmap(splines.tabulate)(parameters.components.template)
 
     def misfit(image: Array, label: Array, deformation: Array) -> Array:
-        fitted = splines.render(pick(parameters.components.template, label), deformation)
+        fitted = splines.render(pick(tables, label), deformation, tabulated=True)
         return jnp.mean((image - fitted) ** 2)
 
     misfits = map_images(misfit, population.images, latent.label, latent.deformation)
@@ -61,7 +62,7 @@ def _mode_residuals(population: Population, latent: Hidden, parameters: AtlasPar
     def residual(image: Array, label: Array, start: Array) -> Array:
         component = mixture.component(label)
         found = register(splines, component, image, start, jnp.full(4, component.noise_variance))
-        return image - splines.render(component.template, found.mode)
+        return image - splines.render(component.table, found.mode, tabulated=True)
 
     return map_images(residual, population.images, latent.label, latent.deformation)
 

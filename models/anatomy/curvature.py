@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from grenander.models.anatomy.flow import Flow
-from grenander.models.anatomy.grid import interpolate
+from grenander.models.grid import interpolate
 from grenander.models.template.curvature import between_modes
 from grenander.models.template.splines import along_axes
 

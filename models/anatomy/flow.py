@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from grenander.models.anatomy.grid import interpolate, least_jacobian
+from grenander.models.grid import interpolate, least_jacobian
 from grenander.models.template.splines import along_axes
 
 _SQUARINGS = 4

@@ -12,7 +12,7 @@ from jax.scipy.linalg import solve_triangular
 from numpyro import handlers
 
 from grenander.models.anatomy.flow import Flow
-from grenander.models.anatomy.grid import interpolate
+from grenander.models.grid import interpolate
 from grenander.models.tracing import MODEL_LOCK
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from grenander.models.anatomy.flow import Flow
-from grenander.models.anatomy.grid import interpolate, spread
 from grenander.models.anatomy.model import Anatomy, Structured
 from grenander.models.anatomy.prior import BANDS, Prior
+from grenander.models.grid import interpolate, spread
 from grenander.models.template.splines import along_axes, gaussian_kernel
 
 _LEAST_VARIANCE = 1e-3  # of standardised scans

@@ -13,10 +13,10 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 
-from grenander.models.anatomy.grid import interpolate
 from grenander.models.cutset import Cutset, operator
 from grenander.models.cutset.model import sample_parameters
 from grenander.models.errors import require_choice
+from grenander.models.grid import interpolate
 from grenander.models.stencil import namespace
 
 RULES = {"sum": jnp.sum, "union": jnp.max}  # the identification rule R of equation (1)

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.sparse.linalg import cg
 
-from grenander.models.anatomy.grid import interpolate, spread
 from grenander.models.cutset import Lattice
+from grenander.models.grid import interpolate, spread
 
 _SMOOTHNESS = 8.0  # of the prior: neighbours differ by about 0.7 standard deviations
 

@@ -22,7 +22,7 @@ def gauss_newton(splines: Splines, component: Whitened, deformation: Array) -> A
     grid, axes = splines.grid_shape, len(splines.pixels)
     gain, _ = splines.gain_and_offset(deformation)
     values, pull_back = jax.vjp(
-        lambda points: splines.template_at(component.template, points), splines.sources(deformation)
+        lambda points: splines.table_at(component.table, points), splines.sources(deformation)
     )
     # Each pixel depends on its own point alone, so one pull-back a channel gives all the slopes.
     picks = jnp.eye(values.shape[1])[:, None] * jnp.ones_like(values)[None]

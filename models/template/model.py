@@ -42,17 +42,17 @@ class AtlasPrior(NamedTuple):
 
 
 class Whitened(NamedTuple):
-    """A component with Γ factorised once, as samplers need it."""
+    """A component with its template tabulated and Γ factorised once, as samplers need it."""
 
-    template: Array
+    table: Array
     whitener: Array  # lower triangular W, with Γ⁻¹ = Wᵀ W
     noise_variance: Array
 
 
-def whiten(component: Component) -> Whitened:
+def whiten(splines: Splines, component: Component) -> Whitened:
     root = jnp.linalg.cholesky(component.deformation_covariance)
     whitener = solve_triangular(root, jnp.eye(len(root)), lower=True)
-    return Whitened(component.template, whitener, component.noise_variance)
+    return Whitened(splines.tabulate(component.template), whitener, component.noise_variance)
 
 
 class _WhitenedNormal(dist.Distribution):
@@ -75,7 +75,7 @@ class _WhitenedNormal(dist.Distribution):
 
 
 def image_law(splines: Splines, component: Whitened, deformation: Array) -> dist.Distribution:
-    mean = splines.render(component.template, deformation)
+    mean = splines.render(component.table, deformation, tabulated=True)
     return dist.Normal(mean, jnp.sqrt(component.noise_variance)).to_event(mean.ndim)
 
 
@@ -84,7 +84,7 @@ def image_model(
 ) -> Array:
     """One image of a known component. Sites: `deformation` and `image`."""
     if isinstance(component, Component):
-        component = whiten(component)
+        component = whiten(splines, component)
     deformation = numpyro.sample("deformation", _WhitenedNormal(component.whitener))
     return numpyro.sample("image", image_law(splines, component, deformation), obs=image)
 

@@ -13,6 +13,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from grenander.models.grid import interpolate
+
+_TABLE_MARGIN = 4  # spacings beyond the last kernel, where it has died away
+_TABLE_VALUES = 2**21
+
 
 def along_axes(values: Array, matrices: Sequence[Array]) -> Array:
     """Apply one (new, old) matrix to each of the trailing axes; in full precision on a GPU too."""
@@ -90,11 +95,44 @@ class Splines:
             values = (values * jnp.expand_dims(kernel, range(1, values.ndim - 1))).sum(axis=0)
         return values.T
 
-    def render(self, template: Array, deformation: Array) -> Array:
+    def _table_axes(self) -> list[tuple[Array, Array, int]]:
+        """For each axis: the first place, the step and the number of places."""
+        spans = [count - 1 + 2 * _TABLE_MARGIN for count in self.control_shape]
+        finest = (_TABLE_VALUES / math.prod(spans)) ** (1 / len(spans))
+        fine = max(min(int(finest), 16 // min(len(spans), 2)), 2)
+        spacings = [knots[1] - knots[0] for knots in self.control_points]
+        triples = zip(self.control_points, spacings, spans, strict=True)
+        return [
+            (knots[0] - _TABLE_MARGIN * one, one / fine, fine * span + 1)
+            for knots, one, span in triples
+        ]
+
+    def tabulate(self, template: Array) -> Array:
+        """K_p α on a fine grid, (channel, *places). Samplers read that seven times faster."""
+        kernels = []
+        for (first, step, count), knots, width in zip(
+            self._table_axes(), self.control_points, self.widths, strict=True
+        ):
+            narrow = jnp.sqrt(width**2 - step**2 / 6)  # linear interpolation widens it again
+            kernels.append(
+                gaussian_kernel(first + step * jnp.arange(count), knots, narrow) * (width / narrow)
+            )
+        return along_axes(jnp.moveaxis(template, -1, 0), kernels)
+
+    def table_at(self, table: Array, points: Array) -> Array:
+        """`template_at` from the table, to within a thousandth of the template's amplitude."""
+        pairs = zip(points, self._table_axes(), strict=True)
+        return interpolate(
+            table, jnp.stack([(along - first) / step for along, (first, step, _) in pairs])
+        ).T
+
+    def render(self, template: Array, deformation: Array, *, tabulated: bool = False) -> Array:
         """The noiseless image: (*grid, channel)."""
         gain, offset = self.gain_and_offset(deformation)
-        values = gain * self.template_at(template, self.sources(deformation)) + offset
-        return values.reshape(*self.grid_shape, -1)
+        values = (self.table_at if tabulated else self.template_at)(
+            template, self.sources(deformation)
+        )
+        return (gain * values + offset).reshape(*self.grid_shape, -1)
 
     def project(self, points: Array, values: Array) -> Array:
         """Kᵀ y for (point, channel) values at these points."""

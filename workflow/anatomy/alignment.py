@@ -20,7 +20,7 @@ from grenander.workflow.anatomy.space import Space, level_of
 from grenander.workflow.atlas.result import Atlas
 
 _warp = jax.jit(Flow.warp)
-_curvature = jax.jit(lambda splines, one, mode: gauss_newton(splines, whiten(one), mode))
+_curvature = jax.jit(lambda splines, one, mode: gauss_newton(splines, whiten(splines, one), mode))
 
 
 class Alignment(NamedTuple):

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from grenander.inference.parallel import iterate_in_threads
 from grenander.models.anatomy.flow import Warp
-from grenander.models.anatomy.grid import determinant
+from grenander.models.grid import determinant
 from grenander.workflow.anatomy.alignment import Alignment, aligner, space_of
 from grenander.workflow.anatomy.labels import carried, read_label_map
 from grenander.workflow.anatomy.result import AnatomicalAtlas

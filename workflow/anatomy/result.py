@@ -2,23 +2,26 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from grenander.inference.diagnostics import ChainDiagnostics, Limits, diagnose, failures
 from grenander.inference.template import convergence
 from grenander.models.anatomy import Anatomy, Flow, Structured, make_flow
-from grenander.models.anatomy.grid import interpolate
 from grenander.models.errors import require_count, require_seed
+from grenander.models.grid import interpolate
 from grenander.workflow.anatomy.output import write_volume
 from grenander.workflow.anatomy.space import Space
 from grenander.workflow.result import Result, variable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 # The chains are short: they show whether the sampler works, not a posterior's tails.
 LIMITS = Limits(rhat=1.2, ess=15, divergent_share=0.05)
@@ -189,7 +192,7 @@ class AnatomicalAtlas(Result):
     def write_extras(self, paths: list[Path]) -> None:
         write_volume(paths[0], self.templates[0].astype(np.float32), self.space.as_scan())
 
-    def plot(self, axes: Axes | None = None) -> Axes:
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
         from grenander.workflow.anatomy.plots import plot_anatomy
 
         return plot_anatomy(self, axes)

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy import special
 
@@ -25,6 +24,10 @@ from grenander.workflow.atlas.labels import read_labels
 from grenander.workflow.atlas.tree import stored_components, stored_intensity, stored_splines
 from grenander.workflow.files import PathLike
 from grenander.workflow.result import Result, variable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 _OTHER_SCALE = 20  # times brighter or fainter than the training images
 
@@ -326,7 +329,7 @@ class Atlas(Result):
         ]
         return {"classes": classes, "validation_error": self.validation_error}
 
-    def plot(self, axes: Axes | None = None) -> Axes:
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
         from grenander.workflow.atlas.plots import plot_templates
 
         return plot_templates(self, axes)

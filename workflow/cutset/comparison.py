@@ -2,18 +2,20 @@
 
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
 
 from grenander.inference.diagnostics import ChainDiagnostics
 from grenander.workflow.cutset import verdict
 from grenander.workflow.cutset.curves import curves_in
 from grenander.workflow.cutset.hypotheses import NO_CUT
 from grenander.workflow.result import Result, variable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Comparison(Result):
@@ -94,7 +96,7 @@ class Comparison(Result):
     def overview(self) -> pd.DataFrame:
         return self.table[["log_evidence", "log_evidence_se", "probability", "elpd_loo"]]
 
-    def plot(self, axes: Axes | None = None) -> Axes:
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
         from grenander.workflow.cutset.plots import plot_field
 
         return plot_field(self, axes)

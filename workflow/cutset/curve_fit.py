@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from grenander.inference.diagnostics import ChainDiagnostics
 from grenander.models.cutset import Lattice, priors_from_data
@@ -15,6 +14,9 @@ from grenander.models.errors import InputError
 from grenander.workflow.cutset import verdict
 from grenander.workflow.cutset.arc_result import ArcResult
 from grenander.workflow.result import variable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class CurveFit(ArcResult):
@@ -101,7 +103,7 @@ class CurveFit(ArcResult):
             "arcs": self._arc_details(),
         }
 
-    def plot(self, axes: Axes | None = None) -> Axes:
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
         from grenander.workflow.cutset.plots import plot_field
 
         return plot_field(self, axes)

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from grenander.models.curves import MAX_SIDE
 from grenander.models.errors import InputError
-from grenander.workflow.cutset.geotiff import read_geotiff
 from grenander.workflow.cutset.points import (
     X_NAMES,
     Y_NAMES,
@@ -104,6 +103,8 @@ def _from_file(path: Path, variables: Sequence[str], errors: Sequence[str]) -> x
         )
         return _from_dataset(dataset, names, errors, path)
     if suffix in (".tif", ".tiff"):
+        from grenander.workflow.cutset.geotiff import read_geotiff
+
         return _from_dataset(read_geotiff(path), variables, errors, path)
     with path.open("rb") as file:
         if file.read(3) not in _NETCDF_STARTS and suffix not in (".nc", ".grd"):

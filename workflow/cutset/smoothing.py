@@ -2,11 +2,10 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy import spatial, stats
 
@@ -18,6 +17,10 @@ from grenander.workflow.cutset.field import in_own_axes, is_grid
 from grenander.workflow.cutset.frame import Frame
 from grenander.workflow.files import finite_numbers
 from grenander.workflow.result import Result, variable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 _LEAST_EFFECTIVE_DRAWS = 2.0
 
@@ -117,7 +120,7 @@ class Smoothing(Result):
     def write_extras(self, paths: list[Path]) -> None:
         self.field.to_netcdf(paths[0], engine="h5netcdf")
 
-    def plot(self, axes: Axes | None = None) -> Axes:
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
         from grenander.workflow.cutset.plots import plot_smoothed
 
         return plot_smoothed(self, axes)

@@ -2,12 +2,11 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
 from scipy import special
 
 from grenander.inference.diagnostics import ChainDiagnostics, Limits, failures
@@ -15,6 +14,10 @@ from grenander.inference.tear.search import MARGIN
 from grenander.workflow.cutset import verdict
 from grenander.workflow.cutset.arc_result import ArcResult
 from grenander.workflow.result import variable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 # The walkers' likelihood is itself approximate, so stricter limits would gain nothing.
 LIMITS = Limits(rhat=1.05, ess=100)
@@ -150,7 +153,7 @@ class TearFit(ArcResult):
         np.save(paths[2], self.displacement)
         np.save(paths[3], self.displacement_sd)
 
-    def plot(self, axes: Axes | None = None) -> Axes:
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
         from grenander.workflow.cutset.plots import plot_field
 
         return plot_field(self, axes)

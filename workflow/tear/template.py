@@ -1,12 +1,11 @@
 """A continuous template that was learned from torn images."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
 from tqdm.auto import tqdm
 
 from grenander.inference import saem
@@ -16,6 +15,10 @@ from grenander.models.curves import cut_numbers
 from grenander.workflow.anatomy.space import level_of
 from grenander.workflow.cutset.curves import curves_group, curves_in
 from grenander.workflow.result import Result, variable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 _LEAST_ITERATIONS = 16
 
@@ -62,7 +65,7 @@ class TornTemplate(Result):
     def write_extras(self, paths: list[Path]) -> None:
         np.save(paths[0], self.template)
 
-    def plot(self, axes: Axes | None = None) -> Axes:
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
         from grenander.workflow.tear.plots import plot_torn_template
 
         return plot_torn_template(self, axes)
