@@ -1,9 +1,11 @@
+import os
 from pathlib import Path
 
 import jax
 import matplotlib
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -12,9 +14,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-@pytest.fixture(autouse=True)
-def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
+@pytest.fixture(autouse=True, scope="session")
+def shared_process_settings(tmp_path_factory):
+    """Subprocesses and notebooks share compiled code, but not with the user's cache."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    with threadpool_limits(1, user_api="blas"):  # the workers already fill the cores
+        yield
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -71,6 +72,9 @@ def inputs(tmp_path, monkeypatch):
         ("cutset fit field.nc --variable ux --out taken", "--overwrite"),
         ("cutset smooth field.nc --variable ux --curve outside.csv", "misses the field"),
         ("cutset smooth field.nc --variable ux --curve field.nc", "holds no cutset fit"),
+        ("tear fit holes.npy field.nc", "no PNG, TIFF"),
+        ("tear fit images.npy images.npy", "two axes"),
+        ("tear template images.npy --iterations 1", "iterations"),
         ("cutset simulate --shape 9 9 --curve inside.csv", ".npy or .nc"),
         ("cutset simulate --shape 9 9 --sigma -1 --out new/f.npy", "sigma"),
         ("cutset simulate --shape 99999 9 --out new/f.npy", "2048"),
@@ -85,6 +89,24 @@ def test_bad_input_gets_one_line_and_loses_nothing(inputs, capsys, command, caus
     assert cause in line
     assert not Path("new").exists()
     assert Path("taken/summary.json").read_text() == "precious"
+
+
+def test_a_missing_extra_is_named_with_its_command(inputs, capsys, monkeypatch):
+    Path("scan.nii").touch()
+    monkeypatch.setitem(sys.modules, "nibabel", None)
+    assert main(["atlas", "fit", "scan.nii", "--out", "new"]) == 2
+    assert "pip install nibabel" in capsys.readouterr().err
+
+
+def test_ctrl_c_leaves_nothing_half_written(inputs):
+    script = "from grenander.workflow.cli import main; main()"
+    command = [sys.executable, "-c", script, "cutset", "fit", "field.nc", "--variable", "ux"]
+    with subprocess.Popen([*command, "--out", "new"], stderr=subprocess.PIPE, text=True) as run:
+        assert "Searching" in run.stderr.readline()
+        run.send_signal(signal.SIGINT)
+        assert "Traceback" not in run.stderr.read()
+    assert run.returncode == 130
+    assert not Path("new").exists()
 
 
 @pytest.mark.parametrize("module", ["models.cutset", "models.template", "inference.hmc"])

@@ -30,6 +30,7 @@ def saved(tmp_path_factory):
         "Crack path, specimen 3\n\ny (mm)\tx (mm)\n-1.25\t0.5\n4.5\t3\n",
         ',x,y,note\n0,"0,5","-1,25",start\n1,3,"4,5"\n',
         "# x y\n5e-1   -1.25\n# tip\n3 4.5\n",
+        "x;y\n[mm];[mm]\n0,5;-1,25\n3;4,5\n",
         "0.5, -1.25\n3, 4.5\n",
         "0.5 -1.25\n3 4.5\n",
     ],
@@ -96,6 +97,7 @@ def test_labels_read_the_same_however_they_were_saved(saved, text, labels):
     [
         ("1\n2\n", "2 labels for 3"),
         ("a.png,1\nb.png,2\nc.png,1\n", "several columns"),
+        ("Cat\ndog\ncat\n", "both 'Cat' and 'cat'"),
         ("id,label\n1,a\n2,\n3,b\n", "line 3"),
     ],
 )

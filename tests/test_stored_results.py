@@ -1,13 +1,27 @@
 """Results written in each released format open whole, and say what they said then."""
 
+import html
 from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from simulated_images import draw_shapes
 from simulated_scans import blobs, centred, dice, draw_scans
+from simulated_tears import parted, texture
 
-from grenander.workflow import Atlas, Comparison, CurveFit, Smoothing, load_atlas, register_scans
+from grenander.workflow import (
+    AnatomicalAtlas,
+    Atlas,
+    Comparison,
+    CurveFit,
+    InputError,
+    Smoothing,
+    TearFit,
+    TornTemplate,
+    load_atlas,
+    register_scans,
+)
 
 STORED = Path(__file__).parent / "stored"
 
@@ -50,3 +64,51 @@ def test_a_fit_and_a_smoothing_of_format_1():
     assert above - below > 20
     assert "Where the arcs run" in fit.report()
     assert "The smoothed field" in smoothing.report()
+
+
+def test_a_torn_image_and_a_torn_template_of_format_1():
+    truth = texture(4, width=1.8)
+    fit, learned = (
+        TearFit.load(STORED / "tear-1.nc"),
+        TornTemplate.load(STORED / "torn-template-1.nc"),
+    )
+    assert np.median(np.abs(fit.displacement - parted(truth, 2.0)[1])) < 0.03
+    # The bank on the right of a walker, as the screen shows it, has moved ahead.
+    assert fit.jumps["slip"].median() == pytest.approx(2, abs=0.1)
+    assert np.median(np.abs(learned.template - truth)) < 0.1
+    assert "Opening and slip" in fit.report()
+    assert "4 images" in learned.report()
+
+
+KINDS = {
+    "atlas": Atlas,
+    "anatomy": AnatomicalAtlas,
+    "comparison": Comparison,
+    "fit": CurveFit,
+    "smoothing": Smoothing,
+    "tear": TearFit,
+    "torn-template": TornTemplate,
+}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_result_shows_itself_and_is_saved_whole(name, tmp_path):
+    result, axes = KINDS[name].load(STORED / f"{name}-1.nc"), Figure().subplots()
+    assert result.plot(axes) is axes
+    assert axes.has_data()
+    assert html.escape(result.headline) in result._repr_html_()
+    assert {"seed"} <= result.settings.keys()
+    assert {"grenander", "jax"} <= result.versions.keys()
+    result.save(tmp_path)
+    assert KINDS[name].load(tmp_path).tree.identical(result.tree)
+
+
+def test_damage_is_noticed(tmp_path):
+    fit = TearFit.load(STORED / "tear-1.nc")
+    content = bytearray((STORED / "tear-1.nc").read_bytes())
+    content[content.index(fit.displacement[0, 0, :2].tobytes())] ^= 1
+    (tmp_path / "flipped.nc").write_bytes(content)
+    fit.tree.drop_nodes("evidence").to_netcdf(tmp_path / "partial.nc", engine="h5netcdf")
+    for name, cause in (("flipped", "damaged"), ("partial", "lacks evidence")):
+        with pytest.raises(InputError, match=cause):
+            TearFit.load(tmp_path / f"{name}.nc")

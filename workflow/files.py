@@ -2,6 +2,7 @@
 
 import math
 import os
+import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -107,8 +108,10 @@ def check_writable(paths: Iterable[Path], *, overwrite: bool) -> None:
                 f"{path} exists. Choose another place, or ask to overwrite (--overwrite)."
             )
         parent = next(folder for folder in path.absolute().parents if folder.exists())
-        if not parent.is_dir() or not os.access(parent, os.W_OK):
-            raise InputError(f"Cannot write {path}: {parent} is not a writable folder.")
+        try:
+            tempfile.TemporaryFile(dir=parent).close()  # permissions alone can mislead
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {parent} is not a writable folder.") from error
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 from typing import Any, NamedTuple
@@ -43,7 +44,8 @@ def _by_arviz(plot: str, tree: xr.DataTree, size: tuple[float, float], **options
     import matplotlib.pyplot as plt
 
     style = {"text.parse_math": False, "font.size": 8, "axes.prop_cycle": mpl.cycler(color=LINES)}
-    with mpl.rc_context(style), plt.ioff():
+    # What ArviZ would warn of, the verdict says.
+    with mpl.rc_context(style), plt.ioff(), warnings.catch_warnings(action="ignore"):
         layout = {"figsize": size, "layout": "constrained"}
         drawn = getattr(arviz_plots, plot)(
             tree, backend="matplotlib", figure_kwargs=layout, **options

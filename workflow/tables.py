@@ -17,7 +17,7 @@ SEPARATORS = "\t;|,"  # the comma last: it may be a decimal mark
 
 
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #VALUE!
-_MISSING = {"", "na", "nan", "n/a", "#n/a", "null", "none"}
+MISSING = {"", "na", "nan", "n/a", "#n/a", "null", "none"}
 
 
 class Row(NamedTuple):
@@ -118,6 +118,12 @@ def _rows_without_header(path: PathLike, lines: Sequence[tuple[int, str]], least
     )
 
 
+def _is_units(row: Row) -> bool:
+    """Instruments write them under the header."""
+    words = [cell for cell in row.cells if cell.lower() not in MISSING]
+    return len(words) > 1 and all(re.fullmatch(r"[^\d#]+[23]?[\])]?", cell) for cell in words)
+
+
 def read_table(
     path: PathLike,
     *wanted: Collection[str],
@@ -131,7 +137,8 @@ def read_table(
     opening = [entry for entry in lines if not data or entry[0] < data[0][0]]
     for candidates in (data, *([entry, *data] for entry in opening[:-4:-1])):
         if table := rows_under_header(path, candidates, *wanted):
-            return table
+            headings, rows = table
+            return headings, rows[1:] if rows and _is_units(rows[0]) else rows
     return [], _rows_without_header(path, data, least)
 
 
@@ -159,7 +166,7 @@ def numbers(
     with_points = any("." in cell for _, cell in cells)
     values = []
     for line, cell in cells:
-        if (value := math.nan if gaps and cell.lower() in _MISSING else as_number(cell)) is None:
+        if (value := math.nan if gaps and cell.lower() in MISSING else as_number(cell)) is None:
             raise InputError(f"{path}, line {line}: {cell!r} is not a number.")
         if with_points and "," in cell:
             raise InputError(

@@ -26,7 +26,7 @@ def within(shape: tuple[int, ...], points: np.ndarray) -> np.ndarray:
         before = (np.arange(points.shape[-2])[:, None] <= first) & inside.any(axis=-1)[
             ..., None, None
         ]
-        points = np.where(before, entry.clip(0, extent), points)[..., ::-1, :]
+        points = np.where(before, entry.round(12).clip(0, extent), points)[..., ::-1, :]
     return points
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import IO
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from grenander.inference.anatomy import sharing
 from grenander.inference.parallel import iterate_in_threads

@@ -39,8 +39,13 @@ def _from_text(path: PathLike) -> tuple[np.ndarray, dict[int, float]]:
     rows = [tables.Row(number, tables.split(line, separator)) for number, line in below]
     rows, places = tables.under_header(path, header, rows), _places(header)
     for row in rows:
-        if row.cells[0].lower() in _SUMMARIES:
+        empty = all(row.cells[column].lower() in tables.MISSING for column in places)
+        if empty or row.cells[0].lower() in _SUMMARIES:
             raise InputError(f"{path}, line {row.line}: {row.cells[0]!r} is no curve. Remove it.")
+    for column, cell in enumerate(header):  # an unnamed column of whole numbers is an index
+        values = (tables.as_number(row.cells[column]) or 0 for row in rows)
+        if cell.lower() in (*tables.MISSING, "inf", "infinity") and any(one % 1 for one in values):
+            raise InputError(f"{path}: column {column + 1} has values, but no place in the header.")
     return np.reshape(
         tables.numbers(path, rows, list(places), gaps=True), (-1, len(places))
     ), places

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import xarray as xr
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from grenander.inference.anatomy import moves, registration, sharing
 from grenander.inference.anatomy.population import WATCHED, Plan, Population, Progress, shape_spread

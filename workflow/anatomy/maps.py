@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jax import Array
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from grenander.inference.parallel import iterate_in_threads
 from grenander.models.anatomy.flow import Warp

@@ -63,6 +63,12 @@ def read_labels(source: PathLike | ArrayLike, count: int | None = None) -> np.nd
         labels = read_array(source, "labels")
     else:
         texts = _labels_in_text(source, count)
+        spellings = {text.casefold(): text for text in texts if len(text) > 1}
+        if odd := [text for text in texts if spellings.get(text.casefold(), text) != text]:
+            raise InputError(
+                f"{source} has both {odd[0]!r} and {spellings[odd[0].casefold()]!r}. Spell one"
+                " class one way, or give two classes names that differ by more than case."
+            )
         labels = np.array(_whole_numbers(texts) or texts)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]

@@ -30,6 +30,8 @@ def problems(tree: xr.DataTree) -> list[str]:
     for label, chains in diagnostics(tree).items():
         trace = tree["saem"].to_dataset().sel(class_name=label)
         unsettled = convergence.faults({str(name): trace[name].values for name in trace})
+        if variable(tree, "parameters/images").sel(class_name=label) == 1:
+            unsettled = []  # a lone image is its own template, with no misfit to settle on
         sentences = [f"{fault}. Run again with more --iterations." for fault in unsettled]
         if trace["truncations"] > 0.1 * trace.sizes["iteration"]:
             sentences.append(

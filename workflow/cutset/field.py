@@ -106,6 +106,8 @@ def _from_file(path: Path, variables: Sequence[str], errors: Sequence[str]) -> x
         from grenander.workflow.cutset.geotiff import read_geotiff
 
         return _from_dataset(read_geotiff(path), variables, errors, path)
+    if suffix in (".png", ".jpg", ".jpeg"):
+        raise InputError(f"{path} is a picture. Save a field as TIFF or NumPy, or see tear fit.")
     with path.open("rb") as file:
         if file.read(3) not in _NETCDF_STARTS and suffix not in (".nc", ".grd"):
             return read_points(path, variables, errors)
