@@ -20,8 +20,9 @@ CASES: dict[str, Callable[[], list[Case]]] = {
     "camera": lambda: [cutset_draw("camera", seed) for seed in range(2)],
     "sliding": lambda: [sliding("speckle", seed) for seed in range(2)],
     "opening": lambda: [opening("speckle", seed) for seed in range(2)],
-    "rear-tyre": lambda: [stereo(340, 100, 96)],
-    "front-tyre": lambda: [stereo(380, 620, 96)],
+    "rear-tyre": lambda: [stereo(300, 85, 72)],
+    "front-tyre": lambda: [stereo(340, 655, 72)],
+    "shelves": lambda: [stereo(10, 300, 80)],
 }
 
 

@@ -124,3 +124,16 @@ def padded(curves: Sequence[np.ndarray]) -> np.ndarray:
     index = np.arange(max((one.shape[-2] for one in curves), default=2))
     stacked = np.array([one.take(index, axis=-2, mode="clip") for one in curves])
     return stacked if curves else np.zeros((0, 2, 2))
+
+
+def as_xy(points: np.ndarray) -> np.ndarray:
+    """From complex numbers x + i y, the form that the next two take."""
+    return np.stack([points.real, points.imag], axis=-1)
+
+
+def arc_lengths(points: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.abs(np.diff(points)).cumsum()])
+
+
+def along(points: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    return np.interp(distances, arc_lengths(points), points)

@@ -33,3 +33,10 @@ def local_median(values: np.ndarray, reach: int) -> np.ndarray:
 def local_sd(residuals: np.ndarray) -> np.ndarray:
     """A field may be rough over a whole region; that is no outlier."""
     return np.nan_to_num(local_median(np.abs(residuals), 6)) / _MEDIAN_SD
+
+
+def level_of(values: np.ndarray) -> np.ndarray:
+    """The mean and the spread, without the few wildest values."""
+    known = values[np.isfinite(values)]
+    tame = known.clip(*np.quantile(known, [0.002, 0.998]))
+    return np.array([tame.mean(dtype=float), tame.std(dtype=float) or known.std(dtype=float)])

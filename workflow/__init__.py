@@ -17,7 +17,7 @@ _HOMES = {
     "TearFit": "grenander.workflow.tear.result",
     "TemplateClassifier": "grenander.workflow.atlas.estimator",
     "TornTemplate": "grenander.workflow.tear.template",
-    "compare_atlases": "grenander.workflow.atlas.result",
+    "compare_atlases": "grenander.workflow.atlas.likelihood",
     "compare_cutsets": "grenander.workflow.cutset.jobs",
     "fit_atlas": "grenander.workflow.atlas.fit",
     "fit_cutset": "grenander.workflow.cutset.jobs",

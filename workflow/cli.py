@@ -74,7 +74,13 @@ def _fit_atlas(
 
 def _register(out: Path, **options: Any) -> None:
     summary = workflow.write_registrations(out, **options)
-    print(*summary["problems"], f"Maps: {out}", f"Report: {out / 'report.html'}", sep="\n")
+    print(
+        *summary["problems"],
+        *summary["cautions"],
+        f"Maps: {out}",
+        f"Report: {out / 'report.html'}",
+        sep="\n",
+    )
 
 
 def _classify(atlas: Path, images: Path, out: Path, overwrite: bool, progress: bool) -> None:

@@ -22,5 +22,7 @@ def plot_trace(result: Result, axes: Axes | None = None, name: str = "misfit") -
     axes, trace = or_new(axes, 6, 3), variable(result.tree, f"saem/{name}")
     axes.plot(trace["iteration"], trace, color=BLUE, linewidth=0.9, alpha=0.8)
     axes.axvline(result.tree["saem"].attrs.get("burn_in", 0), color="grey", linestyle="--")
-    axes.set(xlabel="SAEM iteration", ylabel=name.replace("_", " "), ylim=(0, None))
+    axes.set(
+        xlabel="SAEM iteration", ylabel=name.replace("_", " "), ylim=(0, 1.1 * trace.max().item())
+    )
     return axes

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from grenander.inference.diagnostics import ChainDiagnostics, Limits, failures
 from grenander.workflow.drawing import LINES, plot_trace
@@ -43,7 +44,7 @@ def _by_arviz(plot: str, tree: xr.DataTree, size: tuple[float, float], **options
     import arviz_plots
     import matplotlib.pyplot as plt
 
-    style = {"text.parse_math": False, "font.size": 8, "axes.prop_cycle": mpl.cycler(color=LINES)}
+    style: Any = {"text.parse_math": False, "font.size": 8, "axes.prop_cycle": cycler(color=LINES)}
     # What ArviZ would warn of, the verdict says.
     with mpl.rc_context(style), plt.ioff(), warnings.catch_warnings(action="ignore"):
         layout = {"figsize": size, "layout": "constrained"}

@@ -36,7 +36,7 @@ KINDS = {
     "tear fit": Kind(
         f"{_FIELD} registration evidence", (*_ARCS, "displacement.npy", "displacement_sd.npy")
     ),
-    "torn template": Kind("parameters curves saem", ("template.npy",)),
+    "torn template": Kind("parameters curves saem residuals observed_data", ("template.npy",)),
 }
 
 

@@ -123,10 +123,12 @@ class Population:
         gain = np.float32(plan.schedule.step_size(state.iteration))
         view = moves.view_of(self.flow, state.parameters, plan.blurs[level].astype(np.float32))
         # EM would take very long to bring the template to the mean shape. Burn-in hands it over.
-        total = sharing.summed_over_processes(progress.deformations.sum(axis=0, dtype=float))
-        drift = (total / plan.scans * (gain == 1)).astype(np.float32)
-        waiting = ~np.isin(sharing.own_scans(plan.scans), self._batch(done))
-        np.subtract(progress.deformations, drift, progress.deformations, where=waiting[:, None])
+        drift = np.zeros(self.flow.size, np.float32)
+        if gain == 1:
+            total = sharing.summed_over_processes(progress.deformations.sum(axis=0, dtype=float))
+            drift[:] = total / plan.scans
+            waiting = ~np.isin(sharing.own_scans(plan.scans), self._batch(done))
+            np.subtract(progress.deformations, drift, progress.deformations, where=waiting[:, None])
 
         def visit(number: int, shared: tuple) -> tuple[Statistics, np.ndarray]:
             (flow, view, anatomy), row = shared, number // jax.process_count()

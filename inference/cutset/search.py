@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage, signal, spatial
 
 from grenander.inference.cutset.gains import Gains
-from grenander.models.curves import cut_numbers, edge_numbers, union
+from grenander.models.curves import along, arc_lengths, as_xy, cut_numbers, edge_numbers, union
 from grenander.models.cutset.arcs import MARGIN
 
 _SEEDS, _GROWN = 24, 5
@@ -26,18 +26,6 @@ class Candidate(NamedTuple):
 
     points: np.ndarray
     score: float  # its gain, less a charge for its turns and its length
-
-
-def as_xy(points: np.ndarray) -> np.ndarray:
-    return np.stack([points.real, points.imag], axis=-1)
-
-
-def arc_lengths(points: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.abs(np.diff(points)).cumsum()])
-
-
-def along(points: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    return np.interp(distances, arc_lengths(points), points)
 
 
 def _segment_scores(forcings: Sequence[np.ndarray], step: complex) -> np.ndarray:

@@ -9,10 +9,10 @@ import numpy as np
 from grenander.inference.cutset import starts
 from grenander.inference.cutset.component import Component
 from grenander.inference.cutset.family import FamilySample, FamilySampler, fixed_sample
-from grenander.inference.cutset.search import arc_lengths, overlaps
+from grenander.inference.cutset.search import overlaps
 from grenander.inference.cutset.starts import Sketch
 from grenander.inference.importance import Evidence
-from grenander.models.curves import MAX_ARCS, union
+from grenander.models.curves import MAX_ARCS, arc_lengths, union
 from grenander.models.cutset.arcs import BentArc
 
 LOG_ODDS_AN_ARC = -np.log(5)  # before the data, each further arc is five times less likely

@@ -9,18 +9,10 @@ from scipy import special
 from grenander.inference import modes
 from grenander.inference.cutset.component import Component
 from grenander.inference.cutset.gains import CurveGains, Gains
-from grenander.inference.cutset.search import (
-    Candidate,
-    along,
-    arc_lengths,
-    as_xy,
-    find_arcs,
-    joined_arc,
-    split_arc,
-)
+from grenander.inference.cutset.search import Candidate, find_arcs, joined_arc, split_arc
 from grenander.inference.cutset.walkers import WALKERS
 from grenander.inference.parallel import map_in_threads
-from grenander.models.curves import cut_numbers, edge_numbers, union
+from grenander.models.curves import along, arc_lengths, as_xy, cut_numbers, edge_numbers, union
 from grenander.models.cutset.arcs import COUNT, GENERATOR, ArcPrior, BentArc, RigidArc
 
 _TRIES = 320

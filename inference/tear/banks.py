@@ -10,11 +10,10 @@ import numpy as np
 import shapely
 from scipy import ndimage
 
-from grenander.inference.cutset.search import along, arc_lengths, as_xy
 from grenander.inference.parallel import map_in_threads
 from grenander.inference.tear.laplace import Laplace
 from grenander.inference.tear.pair import OUTSIDE
-from grenander.models.curves import cut_numbers, edge_sites, union
+from grenander.models.curves import along, arc_lengths, as_xy, cut_numbers, edge_sites, union
 from grenander.models.tear import TearParameters
 from grenander.models.tear.model import pixel_log_densities
 

@@ -6,11 +6,10 @@ from itertools import product
 import numpy as np
 from scipy import ndimage, signal
 
-from grenander.inference.cutset.search import along, arc_lengths
 from grenander.inference.tear.pair import Pair, filled
+from grenander.models.curves import along, arc_lengths
 
-_WINDOW, _RIM = 5, 4  # pixels
-_SHIFTS = 6  # peaks of the cross-correlation that every pixel tries
+_WINDOW, _PATCH, _RIM = 5, 15, 4  # pixels
 _LEAST_JUMP = 0.12  # pixels
 _TURNS = np.array([6, 1.5, 0, 1.5, 6], np.float32)  # charges, in pixels of a faint jump
 _STEPS = np.array(
@@ -28,24 +27,43 @@ def _read(values: np.ndarray, moves: np.ndarray) -> np.ndarray:
 
 
 def _contrast(values: np.ndarray) -> np.ndarray:
-    detail = values - ndimage.gaussian_filter(values, 3)
-    return detail / np.sqrt(ndimage.gaussian_filter(detail**2, 3) + 0.1**2)
+    """So that faint texture counts as much as strong."""
+    detail = ndimage.gaussian_filter(values, 0.7) - ndimage.gaussian_filter(values, 3)
+    return (detail / np.sqrt(ndimage.gaussian_filter(detail**2, 2) + 0.02**2)).astype(np.float32)
 
 
-def _likely_shifts(template: np.ndarray, image: np.ndarray) -> np.ndarray:
-    """(shift, axis), the best first; up to a third of a side."""
-    scores = signal.correlate(_contrast(image), _contrast(template))
-    lags = np.indices(scores.shape).T - np.subtract(template.shape, 1)
-    peaks = (scores == ndimage.maximum_filter(scores, 3)).T
-    peaks &= (np.abs(lags) <= np.array(image.shape) / 3).all(axis=-1)
-    order = np.argsort(-scores.T[peaks])
-    return np.concatenate([lags[peaks][order], [(0, 0)]])[:_SHIFTS]
+def _best_shift(template: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """Up to a third of a side."""
+    scores, reach = (
+        signal.correlate(_contrast(image), _contrast(template)),
+        np.array(image.shape) // 3,
+    )
+    rows, columns = (
+        slice(side - 1 - one, side + one) for side, one in zip(image.shape, reach, strict=True)
+    )
+    allowed = scores[rows, columns]
+    return np.unravel_index(allowed.argmax(), allowed.shape) - reach
 
 
-def _sharpened(
-    template: np.ndarray, image: np.ndarray, moves: np.ndarray, shifts: np.ndarray
-) -> np.ndarray:
-    """Each pixel takes a neighbour's displacement, or one of `shifts`, that fits clearly better."""
+def _far_matches(template: np.ndarray, image: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """A patch takes any whole displacement near the usual one that correlates clearly better."""
+    (height, width), reach = image.shape, min(image.shape) // 3
+    usual = np.median(moves, axis=(1, 2)).round().astype(int)
+    margin, contrast, moves = reach + np.abs(usual).max(), _contrast(image), moves.copy()
+    wide = np.pad(_contrast(template), margin)
+    best = ndimage.uniform_filter(contrast * _contrast(_read(template, moves)), _PATCH) + 0.15
+    for shift in usual + np.array(list(product(range(-reach, reach + 1), repeat=2))):
+        top, left = margin - shift
+        scores = ndimage.uniform_filter(
+            contrast * wide[top : top + height, left : left + width], _PATCH
+        )
+        if (better := scores > best).any():
+            best[better], moves[:, better] = scores[better], shift[:, None]
+    return ndimage.median_filter(moves, (1, 9, 9))
+
+
+def _sharpened(template: np.ndarray, image: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """Each pixel takes a neighbour's displacement, where that fits clearly better."""
 
     def misfit(field: np.ndarray) -> np.ndarray:
         costs = ndimage.uniform_filter(np.abs(image - _read(template, field)).clip(0, 1), _WINDOW)
@@ -54,32 +72,29 @@ def _sharpened(
     for reach in (8, 4, 2):
         own, start = misfit(moves), moves
         best = 0.8 * own - 0.5 * np.quantile(own, 0.2)
-        steps = [reach * np.array([0, *one]) for one in product((-1, 0, 1), repeat=2) if any(one)]
-        offers = [ndimage.shift(start, step, order=0, mode="nearest") for step in steps]
-        for offer in offers + [
-            one[:, None, None] + 0 * start for one in shifts[: 99 * (reach == 8)]
-        ]:
-            costs = misfit(offer)
+        for step in filter(any, product((-reach, 0, reach), repeat=2)):
+            costs = misfit(offer := ndimage.shift(start, (0, *step), order=0, mode="nearest"))
             moves, best = np.where(costs < best, offer, moves), np.minimum(costs, best)
         moves = ndimage.median_filter(moves, (1, 5, 5))
     return moves
 
 
 def first_displacement(pair: Pair) -> np.ndarray:
-    """By TV-L1 optical flow from the best shift, with its blurred jumps made sharp."""
+    """By TV-L1 optical flow from the best shift, with wide jumps found and blurred ones mended."""
     from skimage.registration import optical_flow_tvl1
 
     image, stride = filled(pair.image), round(pair.zoom)
     places = stride * np.indices(image.shape)
     template = ndimage.map_coordinates(np.asarray(pair.template), places, order=0, mode="nearest")
-    shifts = _likely_shifts(template, image)
-    moves = shifts[0][:, None, None] + np.zeros((2, *image.shape))
-    for _ in range(2):
+    moves = _best_shift(template, image)[:, None, None] + np.zeros((2, *image.shape))
+    for first in (True, False):
         warped = _read(template, moves)
-        shade = ndimage.gaussian_filter((image - warped).clip(-0.5, 0.5), 12)
-        flow = optical_flow_tvl1(image - shade, warped, attachment=4, num_warp=6)
+        levelled = image - ndimage.gaussian_filter((image - warped).clip(-0.5, 0.5), 12)
+        flow = optical_flow_tvl1(levelled, warped, attachment=4, num_warp=6)
         moves = np.stack([_read(one, -flow) for one in moves]) - flow
-        moves = _sharpened(template, image - shade, moves, shifts)
+        moves = _sharpened(
+            template, levelled, _far_matches(template, levelled, moves) if first else moves
+        )
     return moves
 
 

@@ -111,6 +111,12 @@ class Laplace:
         """What sets of changes do to the picture."""
         return (self.slopes * fields).sum(axis=-3) + np.tensordot(terms, self.columns, 1)
 
+    def standardised(self) -> np.ndarray:
+        """The residuals outside the gaps, in standard deviations; NaN elsewhere."""
+        noise = self.state.parameters.noise**2  # of which the fit has taken up a part
+        spreads = np.sqrt(np.maximum(noise - self.state.doubt, noise / 4))
+        return np.where(self.shown > 0.5, self.residuals / spreads, np.nan)
+
     def log_volume(self) -> float:
         """Laplace's log evidence is this plus the log joint density at the mode."""
         size = self.slopes.size + len(self._root)

@@ -1,7 +1,7 @@
 """A template and an image on the lattice, and what the model says of a displacement there."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -43,7 +43,7 @@ def _log_joint(layer: Layer, parameters: TearParameters, image: Array, latent: L
 
 
 @jax.jit
-def _linearised(layer: Layer, parameters: TearParameters, latent: Latent) -> tuple:
+def _linearised(layer: Layer, parameters: TearParameters, latent: Any) -> tuple:
     def mean(field: Array, pose: Array, shading: Array) -> Array:
         return shaded(parameters, warped(layer, displacement(parameters, field, pose)), shading)
 

@@ -33,7 +33,8 @@ class _Template(NamedTuple):
 class Progress(NamedTuple):
     template: np.ndarray
     displacements: np.ndarray
-    misfit: float
+    residuals: np.ndarray  # standardised
+    misfit: float  # outside the gaps
     shape_spread: float  # the displacements' root mean square, in pixels
 
 
@@ -66,11 +67,19 @@ def learn_template(
         )
         (field,), (terms,), _ = law.errors(own_rng, 1)
         drawn = Latent.of(state.latent.field + field, state.latent.terms + terms)
-        return state, drawn, law.weights, np.mean(law.residuals[law.seen] ** 2)
+        return (
+            state,
+            drawn,
+            law.weights,
+            np.mean(law.residuals[law.shown > 0.5] ** 2),
+            law.standardised(),
+        )
 
     for iteration in range(schedule.iterations):
         jobs = zip(rng.spawn(len(images)), images, states, strict=True)
-        modes, drawn, weights, squares = zip(*map_in_threads(simulate, jobs), strict=True)
+        modes, drawn, weights, squares, residuals = zip(
+            *map_in_threads(simulate, jobs), strict=True
+        )
         # EM would take very long to bring the template to the mean shape. Burn-in hands it over.
         share = (iteration < schedule.burn_in) / len(images)
         drift = [
@@ -88,5 +97,9 @@ def learn_template(
         )
         states, moves = list(centred), np.array([one.displacement for one in centred])
         yield Progress(
-            np.asarray(run.parameters), moves, np.sqrt(np.mean(squares)), np.sqrt(np.mean(moves**2))
+            np.asarray(run.parameters),
+            moves,
+            np.array(residuals),
+            np.sqrt(np.mean(squares)),
+            np.sqrt(np.mean(moves**2)),
         )

@@ -12,10 +12,17 @@ import shapely
 
 from grenander.inference.cutset.banded_scorer import BandedScorer
 from grenander.inference.cutset.outline import within
-from grenander.inference.cutset.search import along, arc_lengths, as_xy
 from grenander.inference.tear.banks import REACH, as_line, sideways, stations_of
 from grenander.inference.tear.laplace import Laplace
-from grenander.models.curves import cut_numbers, edge_sites, union, without_repeats
+from grenander.models.curves import (
+    along,
+    arc_lengths,
+    as_xy,
+    cut_numbers,
+    edge_sites,
+    union,
+    without_repeats,
+)
 
 _ASTRAY = -30.0  # nats for each edge that is too far from the curve to have been weighed
 _NO_CUT = -100.0  # an arc that cuts nothing is the smooth model, which is weighed on its own

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from grenander.inference.cutset import outline, starts
 from grenander.inference.cutset.arc_sampler import ArcSampler
-from grenander.inference.cutset.search import Candidate, arc_lengths, as_xy
+from grenander.inference.cutset.search import Candidate
 from grenander.inference.diagnostics import CHAINS
 from grenander.inference.tear import guess
 from grenander.inference.tear.banks import doubtful
@@ -16,7 +16,15 @@ from grenander.inference.tear.laplace import State
 from grenander.inference.tear.pair import OUTSIDE, Pair
 from grenander.inference.tear.profile import Profile
 from grenander.inference.tear.registration import Registration, register, start_from
-from grenander.models.curves import MAX_ARCS, cut_numbers, edge_ends, union, without_repeats
+from grenander.models.curves import (
+    MAX_ARCS,
+    arc_lengths,
+    as_xy,
+    cut_numbers,
+    edge_ends,
+    union,
+    without_repeats,
+)
 from grenander.models.cutset.arcs import BentArc
 
 STEPS = 25  # of Gauss–Newton, at most

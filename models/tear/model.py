@@ -19,7 +19,7 @@ from grenander.models.errors import require_choice
 from grenander.models.grid import interpolate
 from grenander.models.stencil import namespace
 
-RULES = {"sum": jnp.sum, "union": jnp.max}  # the identification rule R of equation (1)
+RULES: dict[str, Any] = {"sum": jnp.sum, "union": jnp.max}  # R of equation (1)
 POSE_TERMS, SHADING_TERMS = (2, 3), (4,)
 
 

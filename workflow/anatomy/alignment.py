@@ -12,11 +12,12 @@ from grenander.inference.diagnostics import CHAINS, rhat_and_ess
 from grenander.models.anatomy.flow import Flow, Warp
 from grenander.models.anatomy.prior import blurs
 from grenander.models.errors import InputError
+from grenander.models.robust import level_of
 from grenander.models.template.curvature import gauss_newton
 from grenander.models.template.model import whiten
 from grenander.workflow.anatomy.result import AnatomicalAtlas
 from grenander.workflow.anatomy.scans import Scan
-from grenander.workflow.anatomy.space import Space, level_of
+from grenander.workflow.anatomy.space import Space
 from grenander.workflow.atlas.result import Atlas
 
 _warp = jax.jit(Flow.warp)

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Sequence
+from functools import cache
 from typing import IO
 
 import numpy as np
@@ -11,8 +12,9 @@ from tqdm import tqdm
 from grenander.inference.anatomy import sharing
 from grenander.inference.parallel import iterate_in_threads
 from grenander.models.errors import InputError
+from grenander.models.robust import level_of
 from grenander.workflow.anatomy.scans import Scan
-from grenander.workflow.anatomy.space import Space, level_of
+from grenander.workflow.anatomy.space import Space
 
 _FEW_VALUES = 16
 
@@ -46,9 +48,10 @@ class Cohort:
             shared = level_of(np.array(list(map(space.resampled, scans, masks))))
 
         def prepare(number: int) -> tuple[np.ndarray, list[float]]:
-            values = space.resampled(scans[number], masks[number])
+            scan = scans[number]._replace(read=cache(scans[number].read))
+            values = space.resampled(scan, masks[number])
             level = level_of(values) if shared is None else shared
-            return space.features(values, level), [*level, _looks_labelled(scans[number])]
+            return space.features(values, level), [*level, _looks_labelled(scan)]
 
         digest, rows = hashlib.sha256(), []
         prepared = iterate_in_threads(prepare, self._own)

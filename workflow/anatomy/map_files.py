@@ -13,6 +13,7 @@ from grenander.workflow import report
 from grenander.workflow.anatomy.maps import Registrar
 from grenander.workflow.anatomy.output import write_volume
 from grenander.workflow.anatomy.plots import show_slice
+from grenander.workflow.anatomy.result import LIMITS
 from grenander.workflow.anatomy.scans import suffix_of
 from grenander.workflow.files import result_files, written_together
 from grenander.workflow.result import Verdict
@@ -68,6 +69,15 @@ class _Registrations(Verdict):
         ]
         return problems
 
+    @property
+    def cautions(self) -> list[str]:
+        if not (slow := sum(one.get("rhat", 1) > LIMITS.rhat for one in self.rows)):
+            return []
+        return [
+            f"On {slow} of the scans the chains mix slowly, so the spreads are rough; the maps do"
+            " not depend on them. Register with more --draws."
+        ]
+
     def details(self) -> dict[str, Any]:
         return {"scans": self.rows, "seed": self.job.seed}
 
@@ -99,7 +109,11 @@ class _Registrations(Verdict):
                 "A least Jacobian above zero means that the map does not fold. R-hat, where"
                 " present, is the median over the coarse terms; above 1.2 the spreads are rough,"
                 " and more --draws mend that.",
-                table.rename(columns=lambda name: name.replace("_", " ").capitalize()),
+                table.rename(
+                    columns=lambda name: (
+                        name.replace("_", " ").replace("rhat", "R-hat").capitalize()
+                    )
+                ),
             ),
         ]
         return report.render("Registration", self, sections)

@@ -150,10 +150,3 @@ def sampled(values: np.ndarray, indices: np.ndarray, *, extend: bool = False) ->
         shares = np.stack([linear(one) for one in np.isfinite(values).astype(np.float32)])
         found /= np.where(shares > 0.5, shares, np.nan)
     return np.where(extend or is_inside(values.shape[1:], indices), found, np.nan)
-
-
-def level_of(values: np.ndarray) -> np.ndarray:
-    """The mean and the spread, without the few wildest values."""
-    known = values[np.isfinite(values)]
-    tame = known.clip(*np.quantile(known, [0.002, 0.998]))
-    return np.array([tame.mean(dtype=float), tame.std(dtype=float) or known.std(dtype=float)])

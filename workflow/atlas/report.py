@@ -97,7 +97,8 @@ def render_atlas(atlas: Atlas) -> str:
             "Does the model predict the data?",
             "The distribution of the images' contrast (the standard deviation of their pixels), in"
             " black, among those of new populations. Where it lies outside them, the model has"
-            " too much or too little variety; try other --components.",
+            " too much or too little variety. With few images that is the prior's; with many, try"
+            " more --components.",
             picture=_predictive(atlas),
         ),
     ]

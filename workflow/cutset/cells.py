@@ -8,9 +8,8 @@ import xarray as xr
 from scipy import ndimage
 
 from grenander.inference.cutset import jumps, outliers
-from grenander.inference.cutset.search import along, as_xy
 from grenander.inference.cutset.surveyed import SurveyComponent
-from grenander.models.curves import NUDGE, cut_numbers
+from grenander.models.curves import NUDGE, along, as_xy, cut_numbers
 from grenander.models.cutset import Lattice
 from grenander.models.cutset.survey import Survey, survey_priors
 from grenander.models.errors import InputError

@@ -15,10 +15,9 @@ from grenander.inference.cutset import loo, outliers, selection, starts
 from grenander.inference.cutset.complete import CompleteComponent
 from grenander.inference.cutset.component import Component
 from grenander.inference.cutset.jumps import jump_width
-from grenander.inference.cutset.search import as_xy
 from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.inference.parallel import map_in_threads
-from grenander.models.curves import cut_numbers, edge_sites, union
+from grenander.models.curves import as_xy, cut_numbers, edge_sites, union
 from grenander.models.cutset.cuts import MAX_CUT_EDGES
 from grenander.models.robust import robust_sd
 from grenander.workflow.cutset.cells import gathered

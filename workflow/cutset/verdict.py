@@ -20,7 +20,8 @@ _PRECISE_FOR_ARCS = 2.0  # here k is that of the correction alone, a small part 
 def chain_diagnostics(tree: xr.DataTree) -> ChainDiagnostics:
     posterior = tree["posterior"].to_dataset()
     draws = [one.values.reshape(*one.shape[:2], -1) for one in posterior.data_vars.values()]
-    diverging = tree["sample_stats"].get("diverging", ()) if "sample_stats" in tree.children else ()
+    stats = tree["sample_stats"].to_dataset() if "sample_stats" in tree.children else xr.Dataset()
+    diverging = stats.get("diverging", np.zeros(0))
     return diagnose(np.concatenate(draws, axis=2), np.asarray(diverging))
 
 

@@ -9,16 +9,15 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from grenander.inference.cutset import outline
-from grenander.inference.cutset.search import arc_lengths, as_xy
 from grenander.inference.parallel import announcer
 from grenander.inference.tear import search
 from grenander.inference.tear.banks import crossing_variance
 from grenander.inference.tear.pair import Pair, filled
 from grenander.inference.tear.registration import Registration
-from grenander.models.curves import padded, union, without_repeats
+from grenander.models.curves import arc_lengths, as_xy, padded, union, without_repeats
+from grenander.models.robust import level_of
 from grenander.models.tear.model import displacement
 from grenander.workflow.anatomy.result import AnatomicalAtlas
-from grenander.workflow.anatomy.space import level_of
 from grenander.workflow.atlas.result import Atlas
 from grenander.workflow.cutset.cells import interpolated, jumps_across
 from grenander.workflow.cutset.curves import curves_group
@@ -112,15 +111,13 @@ def _groups(
         arrays = {name: (measured.dims, one[None], measured.attrs) for name, one in values.items()}
         return xr.Dataset(arrays, {"component": ["image"]} | frame.coords(measured))
 
-    noise = state.parameters.noise**2  # of which the fit has taken up a part
-    residuals = law.residuals / np.sqrt(np.maximum(noise - state.doubt, noise / 4))
     return groups | {
         "observed_data": on_lattice(
             field=pair.image * level[1] + level[0],
             fitted=law.picture * level[1] + level[0],
             gap=np.where(law.seen, 1 - law.shown, np.nan),
         ),
-        "residuals": on_lattice(field=np.where(law.shown > 0.5, residuals, np.nan)),
+        "residuals": on_lattice(field=law.standardised()),
     }
 
 

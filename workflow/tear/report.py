@@ -27,6 +27,12 @@ def _panels(result: Any, height: float, *rows: list[Callable[..., Any]]) -> str:
     return report.picture(draw, 10, height * len(rows))
 
 
+def _check(fit: TearFit | TornTemplate) -> Section:
+    return report.residual_check(
+        variable(fit.tree, "residuals/field"), "the residuals outside the gaps"
+    )
+
+
 def render_tear(fit: TearFit) -> str:
     table = fit.evidence
     evidence = pd.DataFrame(
@@ -86,12 +92,7 @@ def render_tear(fit: TearFit) -> str:
                 traces,
             )
         )
-    sections.append(
-        report.residual_check(
-            variable(fit.tree, "residuals/field"), "the residuals outside the gaps"
-        )
-    )
-    return report.render("Torn image", fit, sections)
+    return report.render("Torn image", fit, [*sections, _check(fit)])
 
 
 def render_template(fit: TornTemplate) -> str:
@@ -113,4 +114,4 @@ def render_template(fit: TornTemplate) -> str:
             picture=report.saem_picture(fit),
         ),
     ]
-    return report.render("Torn template", fit, sections)
+    return report.render("Torn template", fit, [*sections, _check(fit)])

@@ -12,7 +12,7 @@ from grenander.inference import saem
 from grenander.inference.tear.population import learn_template
 from grenander.inference.template import convergence
 from grenander.models.curves import cut_numbers
-from grenander.workflow.anatomy.space import level_of
+from grenander.models.robust import level_of
 from grenander.workflow.cutset.curves import curves_group, curves_in
 from grenander.workflow.result import Result, variable
 
@@ -95,6 +95,7 @@ def learned(
     groups = {
         "parameters": xr.Dataset(parameters, {"direction": ["rows", "columns"]}),
         "curves": curves_group(curves),
+        "residuals": xr.Dataset({"field": (("image", "y", "x"), last.residuals)}),
         "saem": xr.Dataset(
             {name: ("iteration", one) for name, one in watched}, attrs={"burn_in": schedule.burn_in}
         ),
