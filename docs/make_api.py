@@ -1,6 +1,7 @@
 """Writes api.md from the docstrings. A test fails when that page is out of date."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from importlib import import_module
@@ -26,7 +27,7 @@ def signature(name: str, function: Any) -> str:
     """Without the annotations, which an editor shows better."""
     parameters = inspect.signature(function).parameters.values()
     bare = [one.replace(annotation=one.empty) for one in parameters if one.name != "self"]
-    return f"{name}{inspect.Signature(bare)}"
+    return re.sub(r"<function .*? at \w+>", "…", f"{name}{inspect.Signature(bare)}")
 
 
 def members(kind: type) -> Iterator[str]:

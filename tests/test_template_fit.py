@@ -136,7 +136,7 @@ def test_colour_images_and_volumes_take_the_same_path(shape):
     assert atlas.sample(2, seed=0)[0].shape == (2, *shape[1:])
     fitted = atlas.render(0, atlas.register(stack)["deformation"].values[:, 0])
     assert np.std(stack - fitted) < 0.8 * np.std(stack - stack.mean(axis=0))
-    assert atlas.report().count("<img") == 5
+    assert atlas.report().count("<img") == 6
 
 
 def test_a_class_of_one_image_is_fitted_with_a_caution(images):

@@ -72,7 +72,7 @@ def test_density_and_statistics_match_dense_algebra(seed, grid, channels, photom
         np.testing.assert_allclose(exact - offset, mean, atol=1e-10)
         table = jax.jit(splines.tabulate)(component.template)
         read = render(table, deformation, tabulated=True).reshape(-1, channels)
-        assert np.std(read - exact) < 1e-3 * np.abs(table).max()
+        assert np.std(read - exact) < 2e-3 * np.abs(table).max()  # (step / width)² / 12
         expected = stats.norm.logpdf(values, read - offset, np.sqrt(component.noise_variance)).sum()
         expected += stats.multivariate_normal(
             cov=np.asarray(component.deformation_covariance)

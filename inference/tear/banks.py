@@ -68,7 +68,8 @@ def doubtful(moves: np.ndarray, points: np.ndarray, reach: int) -> np.ndarray:
     """The pixels near a wide jump, which may belong to either bank."""
     banks, blank = Banks(moves.shape[1:], points, reach), np.zeros(moves.shape[1:], bool)
     outer = moves.reshape(2, -1).take(banks.sites[..., -1], axis=1)
-    wide = np.linalg.norm(outer[:, 0] - outer[:, 1], axis=0) > _WIDE
+    right, left = outer.swapaxes(0, 1)
+    wide = np.hypot(*(left - right)) > _WIDE
     blank.flat[banks.sites[:, wide]] = True
     return blank
 

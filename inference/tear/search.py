@@ -122,7 +122,8 @@ def _followed(
         stale = all(one is not best for one in rounds[-3:])
         if len(rounds) == _ROUNDS or stale or (len(rounds) > 1 and hope < 2):
             return best[1:]
-        strides = np.abs(line[[0, -1], None] - before[[0, -1]]).min(axis=1)
+        ends, earlier = line.take([0, -1]), before.take([0, -1])
+        strides = np.abs(np.subtract.outer(ends, earlier)).min(axis=1)
         growth = _GROWTH if strides.max() > growth / 2 else _GROWTH / 2
         found = _recut(rng, pair, found.state, union([others, _edges(pair, [line])]))
 

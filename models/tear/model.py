@@ -51,7 +51,8 @@ def plane_terms(shape: tuple[int, ...]) -> np.ndarray:
 
 def displacement(parameters: TearParameters, field: Any, pose: Any) -> Any:
     """s, as (rows or columns, y, x)."""
-    plane = namespace(pose).tensordot(pose, plane_terms(field.shape[1:]), 1)
+    xp = namespace(pose)
+    plane = xp.tensordot(pose, xp.asarray(plane_terms(field.shape[1:])), 1)
     return field + parameters.pose_sd * plane
 
 

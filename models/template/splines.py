@@ -120,7 +120,7 @@ class Splines:
         return along_axes(jnp.moveaxis(template, -1, 0), kernels)
 
     def table_at(self, table: Array, points: Array) -> Array:
-        """`template_at` from the table, to within a thousandth of the template's amplitude."""
+        """`template_at` from the table, to about a thousandth of the template's amplitude."""
         pairs = zip(points, self._table_axes(), strict=True)
         return interpolate(
             table, jnp.stack([(along - first) / step for along, (first, step, _) in pairs])

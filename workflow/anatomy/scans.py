@@ -60,8 +60,9 @@ class Scan(NamedTuple):
 
 
 def apply_affine(affine: np.ndarray, points: np.ndarray) -> np.ndarray:
-    moved = np.tensordot(affine[:-1, :-1], points, 1)
-    return moved + np.expand_dims(affine[:-1, -1], tuple(range(1, moved.ndim)))
+    matrix: np.ndarray = affine[:-1, :-1]
+    shift: np.ndarray = affine[:-1, -1].reshape(-1, *[1] * (points.ndim - 1))
+    return np.tensordot(matrix, points, 1) + shift
 
 
 def suffix_of(path: Path) -> str:

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
 from grenander.inference.template.fit import Fit
 from grenander.models.template import Component, Splines
-from grenander.models.template.splines import along_axes, gaussian_kernel
 from grenander.workflow.atlas.images import Intensity, axis_names
 from grenander.workflow.atlas.training import Training
 from grenander.workflow.result import variable
 
 _SAMPLE_DIMS = ("chain", "draw")
+_render = jax.jit(Splines.render)
 
 
 def _coefficient_names(splines: Splines) -> list[str]:
@@ -29,11 +28,12 @@ def _coefficient_names(splines: Splines) -> list[str]:
 
 def _undeformed(splines: Splines, coefficients: np.ndarray) -> np.ndarray:
     """(…, *control grid, channel) coefficients as (…, *grid, channel) images."""
-    kernels = list(map(gaussian_kernel, splines.pixels, splines.control_points, splines.widths))
-    first = -len(kernels) - 1
-    return np.moveaxis(
-        np.asarray(along_axes(jnp.moveaxis(coefficients, -1, first), kernels)), first, -1
+    sets, still = (
+        coefficients.shape[: -len(splines.pixels) - 1],
+        np.zeros(splines.deformation_size, "f"),
     )
+    images = [_render(splines, coefficients[index], still) for index in np.ndindex(sets)]
+    return np.reshape(jax.device_get(images), sets + images[0].shape)
 
 
 def _joined[Tree](parts: Sequence[Tree], axis: int = 0) -> Tree:

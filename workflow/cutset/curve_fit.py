@@ -82,7 +82,8 @@ class CurveFit(ArcResult):
         advice = "Run again with more --draws" + ", or fewer --arcs" * (len(self.curves) > 1)
         if self.curves:
             ends = variable(self.tree, "posterior/ends").mean("draw").values
-            apart = np.linalg.norm(ends - ends[:, None], axis=-1).max()
+            gaps: np.ndarray = ends - ends[:, None]
+            apart = np.linalg.norm(gaps, axis=-1).max()
             advice += f". The chains put the ends up to {apart:.2g} apart"
         return [f"The draws are too few: {'; '.join(faults)}. {advice}."] * bool(faults)
 

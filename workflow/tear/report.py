@@ -1,6 +1,6 @@
 """The reports of a torn image and of a torn template."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from grenander.workflow.tear.result import LIMITS, TearFit
 from grenander.workflow.tear.template import TornTemplate
 
 
-def _panels(result: Any, height: float, *rows: list[Callable[..., Any]]) -> str:
+def _panels(result: Any, height: float, *rows: Sequence[Callable[..., Any]]) -> str:
     def draw(figure: Figure) -> None:
         grid = figure.subplots(len(rows), len(rows[0]), squeeze=False)
         for plot, axes in zip((one for row in rows for one in row), grid.flat, strict=True):
