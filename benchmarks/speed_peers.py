@@ -6,6 +6,7 @@ The last line printed is a row: the name, seconds for a first and a second call,
 from __future__ import annotations
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -38,6 +39,7 @@ def ours() -> str:
 
 
 def by_ants() -> str:
+    os.environ["ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"] = "1"  # three times faster than two, here
     import ants
 
     images = list(map(ants.from_numpy, twos()))

@@ -77,9 +77,8 @@ def doubtful(moves: np.ndarray, points: np.ndarray, reach: int) -> np.ndarray:
 def crossing_variance(moves: np.ndarray, points: np.ndarray, chances: np.ndarray) -> np.ndarray:
     """What a pixel's chance of lying on the other bank adds, given each edge's of being cut."""
     banks, added = Banks(moves.shape[1:], points), np.zeros((2, moves[0].size))
-    crossed = (chances.take(banks.passed, mode="clip") * banks.inside[..., 1:])[..., ::-1].cumsum(
-        axis=-1
-    )[..., ::-1]
+    cut = chances.take(banks.passed, mode="clip") * banks.inside[..., 1:]
+    crossed = np.flip(np.flip(cut, -1).cumsum(axis=-1), -1)
     beside = moves.reshape(2, -1).take(banks.sites[..., :1], axis=1)
     added[:, banks.sites[..., :-1]] = crossed.clip(0, 1) * np.diff(beside, axis=1) ** 2
     return added.reshape(moves.shape)
@@ -125,7 +124,7 @@ def _moved_aside(
 def sideways(
     law: Laplace, points: np.ndarray, others: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Edges beside the curve, and the gain of cutting each instead; exact up to `count` sites."""
+    """Edges beside the curve, and the gain of cutting each instead; refitted up to `count` sites."""
     shape = law.pair.lattice.shape
     if not len((banks := Banks(shape, points)).edges):
         return banks.edges, np.zeros(0)
@@ -143,9 +142,8 @@ def sideways(
             side[:, index:] = gains[:, None] - _BEYOND * np.arange(REACH - 1 - index)
 
     shown = np.max([one.shown for one in (law, *chains[0], *chains[1])], axis=0)
-    gaps = ((law.seen - shown) * (law.state.parameters.gaps < OUTSIDE)).take(
-        banks.sites
-    ) * banks.inside
+    unexplained = (law.seen - shown) * (law.state.parameters.gaps < OUTSIDE)
+    gaps = unexplained.take(banks.sites) * banks.inside
     sites, passed = np.outer([-1, 1], np.arange(REACH) + 0.5), np.outer([-1, 1], range(1, REACH))
     further = np.abs(np.subtract.outer(sites, passed)) - np.abs(sites)[..., None, None]
     scores -= _PULL * np.einsum("sek,sktj->tej", gaps, further)

@@ -94,7 +94,7 @@ class Laplace:
     def without_factor(self) -> "Laplace":
         """With its step taken, and its memory given back."""
         self.moved()
-        del self.factor
+        vars(self).pop("factor", None)
         return self
 
     def moved(self, fraction: float = 1.0) -> Latent:

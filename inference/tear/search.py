@@ -12,7 +12,7 @@ from grenander.inference.cutset.search import Candidate
 from grenander.inference.diagnostics import CHAINS
 from grenander.inference.tear import guess
 from grenander.inference.tear.banks import doubtful
-from grenander.inference.tear.laplace import State
+from grenander.inference.tear.laplace import Laplace, State
 from grenander.inference.tear.pair import OUTSIDE, Pair
 from grenander.inference.tear.profile import Profile
 from grenander.inference.tear.registration import Registration, register, start_from
@@ -177,15 +177,20 @@ def weigh_tears(
 ) -> Found:
     """Among sets of curves, of which the first is empty. The last is used if it is `known`."""
     start, smooth = _smoothly(rng, pair)
-    fits = [smooth]
+
+    def kept(fit: Registration) -> Registration:
+        return fit._replace(law=fit.law.without_factor())  # each would hold 200 MB
+
+    fits = [kept(smooth)]
     for lines in rivals[1:]:
         fit = _best_across(rng, pair, _either(start, smooth.state), lines)
-        fits.append(register(rng, pair, fit.state, STEPS))
+        fits.append(kept(register(rng, pair, fit.state, STEPS)))
     best = max(fits, key=lambda one: one.log_evidence)
-    fits = [one if one is best else _challenged(rng, pair, one, best) for one in fits]
+    fits = [one if one is best else kept(_challenged(rng, pair, one, best)) for one in fits]
     values = [one.log_evidence for one in fits]
     chosen = len(fits) - 1 if known else int(np.argmax(values))
-    return Found(rivals[chosen], [], fits[chosen], [(one, 0.0) for one in values], chosen)
+    used = fits[chosen]._replace(law=Laplace(pair, fits[chosen].state))
+    return Found(rivals[chosen], [], used, [(one, 0.0) for one in values], chosen)
 
 
 def find_tears(

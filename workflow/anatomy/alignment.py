@@ -1,6 +1,7 @@
 """A scan's map to an atlas of either kind, and draws of it."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from grenander.models.anatomy.flow import Flow, Warp
 from grenander.models.anatomy.prior import blurs
 from grenander.models.errors import InputError
 from grenander.models.robust import level_of
+from grenander.models.template import Splines
 from grenander.models.template.curvature import gauss_newton
 from grenander.models.template.model import whiten
 from grenander.workflow.anatomy.result import AnatomicalAtlas
@@ -22,6 +24,12 @@ from grenander.workflow.atlas.result import Atlas
 
 _warp = jax.jit(Flow.warp)
 _curvature = jax.jit(lambda splines, one, mode: gauss_newton(splines, whiten(splines, one), mode))
+
+
+@jax.jit
+def _spline_warp(splines: Splines, deformation: jax.Array) -> Warp:
+    moved = splines.displacement(deformation)
+    return Warp(-moved, moved, jax.numpy.ones(len(moved)))
 
 
 class Alignment(NamedTuple):
@@ -58,9 +66,8 @@ def _by_flow(atlas: AnatomicalAtlas, like: Scan, draws: int, seed: int) -> Align
 def _by_splines(atlas: Atlas, draws: int, seed: int) -> Aligner:
     """To the component that fits best, with draws from Laplace's approximation."""
 
-    def warp(deformation: np.ndarray) -> Warp:
-        moved = atlas.splines.displacement(jax.numpy.asarray(deformation, float))
-        return Warp(-moved, moved, jax.numpy.ones(len(moved)))
+    splines, components = jax.device_put((atlas.splines, atlas.components))
+    warp = partial(_spline_warp, splines)
 
     def align(scan: Scan, mask: Scan | None) -> Alignment:
         if mask is not None or scan.shape != atlas.splines.grid_shape:
@@ -72,7 +79,7 @@ def _by_splines(atlas: Atlas, draws: int, seed: int) -> Aligner:
         found = atlas.register(image).isel(image=0)
         best = int(found["log_likelihood"].values.argmax())
         mode = found["deformation"].values[best]
-        root = linalg.cholesky(np.float64(_curvature(atlas.splines, atlas.components[best], mode)))
+        root = linalg.cholesky(np.float64(_curvature(splines, components[best], mode)))
         white = np.random.default_rng(seed).normal(size=(len(mode), CHAINS * draws))
         deformations = mode + linalg.solve_triangular(root, white).T
         return Alignment(warp(mode), map(warp, deformations), {"component": best})

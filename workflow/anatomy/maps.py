@@ -36,18 +36,22 @@ def _maps(warp: Warp, shape: tuple[int, ...], sites: Array, refinements: int) ->
     return sources, warp.to_template(sites), determinant(slopes)  # type: ignore[arg-type]
 
 
+@jax.jit
+def _with_squares(totals: tuple, maps: tuple, centres: tuple) -> tuple:
+    return jax.tree.map(
+        lambda total, one, centre: total + (one - centre) ** 2, totals, maps, centres
+    )
+
+
 def _with_spreads(found: Alignment, shape: tuple[int, ...], sites: np.ndarray) -> tuple[list, list]:
     """At the mode; and the root mean square of the draws' distances from it."""
     sites = jax.device_put(sites.astype(np.float32))
-    centres, totals, count = _maps(found.mode, shape, sites, 1), [0.0] * 3, 0
+    centres, count = _maps(found.mode, shape, sites, 1), 0
+    totals = tuple(np.zeros(one.shape, np.float32) for one in centres)
     for warp in found.draws:
-        triples = zip(totals, _maps(warp, shape, sites, 1), centres, strict=True)
-        totals, count = (
-            [sum_ + np.subtract(one, centre) ** 2 for sum_, one, centre in triples],
-            count + 1,
-        )
+        totals, count = _with_squares(totals, _maps(warp, shape, sites, 1), centres), count + 1
     return jax.device_get(list(_maps(found.mode, shape, sites, 16))), [
-        np.sqrt(one / count) for one in totals
+        np.sqrt(np.asarray(one) / count) for one in totals
     ]
 
 
