@@ -75,7 +75,8 @@ def one_case(case: Case) -> dict[str, list[float]]:
         off = shapely.distance(shapely.points(fit.curves[0]), shapely.LineString(case.tear)).mean()
     elif fit.curves:
         off = ndimage.map_coordinates(distances(case), fit.curves[0].T[::-1], order=1).mean()
-    print(*fit.problems, sep="\n", end="")
+    for problem in fit.problems:
+        print(problem)
     held = (np.abs(fit.displacement - case.displacement) < 1.645 * fit.displacement_sd).sum()
     rows = {"ours": [*errors(case, fit.displacement), seconds]}
     for name, peer in PEERS.items():

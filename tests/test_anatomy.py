@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -11,9 +12,17 @@ import SimpleITK
 import tifffile
 from PIL import Image
 from scipy import ndimage
+from simulated_images import draw_shapes
 from simulated_scans import SHAPE, blobs, centred, dice, draw_scans, warped
 
-from grenander.workflow import AnatomicalAtlas, InputError, fit_atlas, load_atlas, register_scans
+from grenander.workflow import (
+    AnatomicalAtlas,
+    InputError,
+    fit_atlas,
+    load_atlas,
+    register_scans,
+    write_registrations,
+)
 from grenander.workflow.anatomy import fit as fitting
 from grenander.workflow.anatomy.scans import open_scans
 from grenander.workflow.cli import main
@@ -291,3 +300,13 @@ def test_the_corpus_callosum_is_registered_well(data_folder, tmp_path):
     assert np.load(tmp_path / "r/jacobian.npy").min() > 0
     pairs = itertools.combinations(np.load(tmp_path / "r/carried.npy"), 2)
     assert np.mean([dice(*pair) for pair in pairs]) > 0.83  # 0.71 without registration
+
+
+def test_registration_writes_a_report_and_spares_a_result(tmp_path):
+    stored = Path(__file__).parent / "stored" / "atlas-1.nc"
+    options = {"atlas": stored, "images": draw_shapes(3, [0, 1]), "seed": 0, "overwrite": True}
+    assert write_registrations(tmp_path, **options)["converged"]
+    assert "2 scans registered" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    (tmp_path / "result.nc").touch()
+    with pytest.raises(InputError, match="holds a result"):
+        write_registrations(tmp_path, **options)

@@ -124,7 +124,7 @@ def _moved_aside(
 def sideways(
     law: Laplace, points: np.ndarray, others: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Edges beside the curve, and the gain of cutting each instead; refitted up to `count` sites."""
+    """Edges beside the curve, and the gain of cutting each instead, from `count` refits."""
     shape = law.pair.lattice.shape
     if not len((banks := Banks(shape, points)).edges):
         return banks.edges, np.zeros(0)

@@ -9,7 +9,7 @@ from scipy import ndimage
 from grenander.inference.cutset import outline, starts
 from grenander.inference.cutset.arc_sampler import ArcSampler
 from grenander.inference.cutset.search import Candidate
-from grenander.inference.diagnostics import CHAINS
+from grenander.inference.diagnostics import CHAINS, Limits, chains_agree
 from grenander.inference.tear import guess
 from grenander.inference.tear.banks import doubtful
 from grenander.inference.tear.laplace import Laplace, State
@@ -29,6 +29,8 @@ from grenander.models.cutset.arcs import BentArc
 
 STEPS = 25  # of Gauss–Newton, at most
 MARGIN = 20.0  # nats that a tear must gain: a luckier local mode can be worth nearly as much
+# The walkers' likelihood is itself approximate, so stricter limits would gain nothing.
+LIMITS = Limits(rhat=1.05, ess=100)
 _ROUNDS = 8
 _GROWTH = 16.0  # sites by which an end may move in one round
 _PROMISING = 25.0  # the score of a ridge that may be a further tear
@@ -40,6 +42,15 @@ class Tear(NamedTuple):
     cutsets: list[np.ndarray]
     log_evidence: float  # of all such arcs, less that of the typical one
     standard_error: float
+    sampler: ArcSampler
+
+    def settled(self) -> "Tear":
+        """After a longer run, if the chains disagree."""
+        if chains_agree(outline.landmarks(self.draws), LIMITS):
+            return self
+        self.sampler.run_for(3 * (count := self.draws.shape[1]))
+        _, draws, cutsets = _draws(self.sampler, count)
+        return self._replace(draws=draws, cutsets=cutsets)
 
 
 class Found(NamedTuple):
@@ -92,7 +103,7 @@ def _draws(sampler: ArcSampler, count: int) -> tuple[np.ndarray, np.ndarray, lis
     positions, _ = sampler.thinned(count)
     points, cutsets = sampler.points(positions), sampler.cutsets(positions)
     typical = points[outline.most_typical(sampler.shape, cutsets, points), 0]
-    return without_repeats(typical @ [1, 1j]), points[:, 0], cutsets
+    return without_repeats(typical @ [1, 1j]), points.reshape(CHAINS, count, -1, 2), cutsets
 
 
 def _followed(
@@ -150,7 +161,7 @@ def _one_more(
     found, line = max(fits, key=lambda pair: pair[0].log_evidence)
     # What the walkers gain over that curve has not been borne out by a fit, so it does not count.
     value -= max(np.median(sampler.values), sampler.walkers.gains([_edges(pair, [line])])[0])
-    return Tear(line, points.reshape(CHAINS, draws, -1, 2), cutsets, value, error), found
+    return Tear(line, points, cutsets, value, error, sampler), found
 
 
 def _smoothly(rng: np.random.Generator, pair: Pair) -> tuple[State, Registration]:
@@ -226,5 +237,5 @@ def find_tears(
         ridges.forget(tear.points)
         ridges.forget(line)
     gains = np.diff([value for value, _ in evidence[: len(tears) + 1]])
-    tears = [tears[one] for one in np.argsort(-gains, kind="stable")]
+    tears = [tears[one].settled() for one in np.argsort(-gains, kind="stable")]
     return Found([one.points for one in tears], tears, best, evidence, len(tears))

@@ -38,18 +38,20 @@ class Alignment(NamedTuple):
     notes: dict[str, float]
 
 
-type Aligner = Callable[[Scan, Scan | None], Alignment]
+type Aligner = Callable[[int], Alignment]  # by the scan's number
 
 
-def _by_flow(atlas: AnatomicalAtlas, like: Scan, draws: int, seed: int) -> Aligner:
+def _by_flow(
+    atlas: AnatomicalAtlas, scans: list[Scan], masks: list[Scan] | None, draws: int, seed: int
+) -> Aligner:
     space, anatomy = atlas.space, atlas.anatomy
-    flow = space.flow(like, atlas.flow)
+    flow = space.flow(scans[0], atlas.flow)
     views = [
         moves.view_of(flow, anatomy, one.astype("f")) for one in blurs(space.shape, space.voxel)
     ]
 
-    def align(scan: Scan, mask: Scan | None) -> Alignment:
-        values = space.resampled(scan, mask)
+    def align(number: int) -> Alignment:
+        values = space.resampled(scan := scans[number], masks[number] if masks else None)
         features = space.features(values, level_of(values) if values.ndim > 2 else atlas.level)
         if len(features) != len(anatomy.template):
             raise InputError(f"{scan.name} has {len(values)} channels, unlike the atlas's scans.")
@@ -63,22 +65,27 @@ def _by_flow(atlas: AnatomicalAtlas, like: Scan, draws: int, seed: int) -> Align
     return align
 
 
-def _by_splines(atlas: Atlas, draws: int, seed: int) -> Aligner:
+def _by_splines(
+    atlas: Atlas, scans: list[Scan], masks: list[Scan] | None, draws: int, seed: int
+) -> Aligner:
     """To the component that fits best, with draws from Laplace's approximation."""
 
     splines, components = jax.device_put((atlas.splines, atlas.components))
     warp = partial(_spline_warp, splines)
 
-    def align(scan: Scan, mask: Scan | None) -> Alignment:
-        if mask is not None or scan.shape != atlas.splines.grid_shape:
-            raise InputError(
-                f"This atlas takes whole images of shape {atlas.image_shape}. For masks or other"
-                " shapes, fit one with --model flow."
-            )
-        image = np.moveaxis(scan.read(), 0, -1).reshape(1, *atlas.image_shape)
-        found = atlas.register(image).isel(image=0)
-        best = int(found["log_likelihood"].values.argmax())
-        mode = found["deformation"].values[best]
+    if masks or any(scan.shape != splines.grid_shape for scan in scans):
+        raise InputError(
+            f"This atlas takes whole images of shape {atlas.image_shape}. For masks or other"
+            " shapes, fit one with --model flow."
+        )
+    images = np.array([np.moveaxis(scan.read(), 0, -1) for scan in scans])
+    if images[0].size != np.prod(atlas.image_shape):
+        raise InputError(f"This atlas takes images of shape {atlas.image_shape}.")
+    found = atlas.register(images.reshape(-1, *atlas.image_shape))
+    chosen, modes = found["log_likelihood"].values.argmax(axis=1), found["deformation"].values
+
+    def align(number: int) -> Alignment:
+        mode = modes[number, best := int(chosen[number])]
         root = linalg.cholesky(np.float64(_curvature(splines, components[best], mode)))
         white = np.random.default_rng(seed).normal(size=(len(mode), CHAINS * draws))
         deformations = mode + linalg.solve_triangular(root, white).T
@@ -93,7 +100,13 @@ def space_of(atlas: Atlas | AnatomicalAtlas) -> Space:
     return Space(atlas.splines.grid_shape, np.eye(len(atlas.splines.grid_shape) + 1), "array")
 
 
-def aligner(atlas: Atlas | AnatomicalAtlas, like: Scan, draws: int, seed: int) -> Aligner:
+def aligner(
+    atlas: Atlas | AnatomicalAtlas,
+    scans: list[Scan],
+    masks: list[Scan] | None,
+    draws: int,
+    seed: int,
+) -> Aligner:
     if isinstance(atlas, AnatomicalAtlas):
-        return _by_flow(atlas, like, draws, seed)
-    return _by_splines(atlas, draws, seed)
+        return _by_flow(atlas, scans, masks, draws, seed)
+    return _by_splines(atlas, scans, masks, draws, seed)

@@ -121,12 +121,11 @@ class Registrar:
 
     def __iter__(self) -> Iterator[xr.Dataset]:
         with jax.enable_x64(False):
-            align = aligner(self.atlas, self.scans[0], self.draws, self.seed)
+            align = aligner(self.atlas, self.scans, self.masks, self.draws, self.seed)
 
         def one(number: int) -> xr.Dataset:
             with jax.enable_x64(False):
-                mask = self.masks[number] if self.masks else None
-                return self._dataset(number, align(self.scans[number], mask))
+                return self._dataset(number, align(number))
 
         results = iterate_in_threads(one, range(len(self.scans)))
         yield from tqdm(results, "Registering", len(self.scans), disable=not self.progress, delay=2)

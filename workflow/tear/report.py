@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from grenander.inference.tear.search import MARGIN
+from grenander.inference.tear.search import LIMITS, MARGIN
 from grenander.workflow import report
 from grenander.workflow.cutset.plots import plot_field, plot_jump
 from grenander.workflow.cutset.report import summary_table, where_arcs_run
 from grenander.workflow.report import Section
 from grenander.workflow.result import variable
 from grenander.workflow.tear.plots import plot_displacement, plot_gaps, plot_torn_template
-from grenander.workflow.tear.result import LIMITS, TearFit
+from grenander.workflow.tear.result import TearFit
 from grenander.workflow.tear.template import TornTemplate
 
 

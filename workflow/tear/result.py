@@ -9,18 +9,14 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
-from grenander.inference.diagnostics import ChainDiagnostics, Limits, failures
-from grenander.inference.tear.search import MARGIN
+from grenander.inference.diagnostics import ChainDiagnostics, failures
+from grenander.inference.tear.search import LIMITS, MARGIN
 from grenander.workflow.cutset import verdict
 from grenander.workflow.cutset.arc_result import ArcResult
 from grenander.workflow.result import variable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-# The walkers' likelihood is itself approximate, so stricter limits would gain nothing.
-LIMITS = Limits(rhat=1.05, ess=100)
 
 
 class TearFit(ArcResult):
