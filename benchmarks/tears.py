@@ -101,7 +101,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="+", choices=[*CASES, "smooth"])
     for name in parser.parse_args().cases:
         if name == "smooth":
-            for seed in range(20):
+            for seed in range(40):
                 case = smooth(("gravel", "speckle", "camera")[seed % 3], seed, 80)
                 print(seed, fit_tear(case.template, case.image, seed=0).headline, flush=True)
             continue

@@ -8,6 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from grenander.workflow import Result
+
 PAGE = Path(__file__).with_name("api.md")
 MODULES = {  # and their public names, where they have no `__all__`
     "workflow": "",
@@ -31,9 +33,12 @@ def signature(name: str, function: Any) -> str:
 
 
 def members(kind: type) -> Iterator[str]:
-    """Those that this library documents."""
+    """Those that this library documents. What all results share is listed once."""
+    shared = dir(Result) if issubclass(kind, Result) and kind is not Result else ()
     ours = [one for one in kind.__mro__[::-1] if one.__module__.startswith("grenander")]
-    for name in sorted({name for one in ours for name in vars(one) if name[0] != "_"}):
+    for name in sorted(
+        {name for one in ours for name in vars(one) if name[0] != "_"} - set(shared)
+    ):
         found = [getattr(one, name) for one in ours if name in vars(one)]
         kept = [
             one
@@ -49,8 +54,7 @@ def members(kind: type) -> Iterator[str]:
 def entry(name: str, value: Any) -> str:
     parts = [f"### {name}"]
     made_by_users = not (
-        inspect.isclass(value)
-        and (hasattr(value, "kind") or issubclass(value, Exception) or name == "Model")
+        inspect.isclass(value) and (issubclass(value, Result | Exception) or name == "Model")
     )
     text = inspect.cleandoc(value.__doc__ or "")
     if made_by_users:

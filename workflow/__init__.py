@@ -13,6 +13,7 @@ _HOMES = {
     "CurveFit": "grenander.workflow.cutset.curve_fit",
     "Family": "grenander.workflow.cutset.hypotheses",
     "InputError": "grenander.models.errors",
+    "Result": "grenander.workflow.result",
     "Smoothing": "grenander.workflow.cutset.smoothing",
     "TearFit": "grenander.workflow.tear.result",
     "TemplateClassifier": "grenander.workflow.atlas.estimator",

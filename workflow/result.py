@@ -125,7 +125,7 @@ class Verdict(ABC):
 
 
 class Result(Verdict):
-    """`tree` is the whole result, in the form that ArviZ's functions take."""
+    """What every fit returns. `tree` is all of it, in the form that ArviZ's functions take."""
 
     kind: ClassVar[str]
 

@@ -119,6 +119,12 @@ class TearFit(ArcResult):
                 " only filled in. If the picture of gaps has a patch that should match, crop"
                 " closer to it."
             )
+        if variable(self.tree, "registration/sigma").max() > 0.12 * block:
+            found.append(
+                "The displacement is very rough. It may be following highlights, or a tear that was"
+                " missed, and its standard deviations are then too small. Look at its picture, and"
+                " give any tear that you see with --curve."
+            )
         if abs(self.log_bayes_factor[0]) < MARGIN and (self.curves or self.log_bayes_factor[0] > 0):
             found.append(
                 f"The evidence for a tear is within the {MARGIN:.0f} nats by which it can err. If"
