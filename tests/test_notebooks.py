@@ -18,5 +18,6 @@ def test_a_notebook_runs_and_was_saved_with_its_pictures(path, tmp_path, monkeyp
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(path, 4)
     saved = pictures(notebook)
+    assert '"stderr"' not in path.read_text(encoding="utf-8")  # warnings name local paths
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     assert pictures(notebook) == saved > 0
