@@ -99,7 +99,10 @@ def test_a_missing_extra_is_named_with_its_command(inputs, capsys, monkeypatch):
 
 
 def test_ctrl_c_leaves_nothing_half_written(inputs):
-    script = "from grenander.workflow.cli import main; main()"
+    script = (  # a background job inherits an order to ignore the signal
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "from grenander.workflow.cli import main; main()"
+    )
     command = [sys.executable, "-c", script, "cutset", "fit", "field.nc", "--variable", "ux"]
     with subprocess.Popen([*command, "--out", "new"], stderr=subprocess.PIPE, text=True) as run:
         assert "Searching" in run.stderr.readline()

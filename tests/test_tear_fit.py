@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +8,14 @@ from PIL import Image
 from scipy import ndimage
 from simulated_tears import TEAR, below, parted, texture
 
-from grenander.workflow import TearFit, TornTemplate, fit_tear, fit_torn_template, read_picture
+from grenander.workflow import (
+    TearFit,
+    TornTemplate,
+    fit_tear,
+    fit_torn_template,
+    load_atlas,
+    read_picture,
+)
 from grenander.workflow.cli import main
 
 TEMPLATE = texture(0)
@@ -108,3 +116,16 @@ def test_a_picture_reads_the_same_however_it_was_saved(tmp_path, mode, suffix):
 def test_transparent_pixels_are_missing():
     values = np.dstack([TEMPLATE] * 3 + [below(TEMPLATE.shape) > 0])
     np.testing.assert_array_equal(np.isnan(read_picture(values)), values[..., 3] == 0)
+
+
+@pytest.mark.parametrize("name", ["atlas", "anatomy"])
+def test_the_template_may_be_a_fitted_atlas(name):
+    atlas = load_atlas(Path(__file__).parent / "stored" / f"{name}-1.nc")
+    template = atlas.templates[-1]
+    (height, width), middle = template.shape, template.shape[0] // 2
+    image = np.vstack([template[:middle], np.pad(template[middle:, :-1], ((0, 0), (1, 0)), "edge")])
+    image = np.random.default_rng(0).normal(image, 0.02 * template.std())
+    fit = fit_tear(atlas, image, curve=[(-1, middle - 0.5), (width, middle - 0.5)], seed=0)
+    np.testing.assert_array_equal(fit.tree["measured/template"], template)
+    expected = np.arange(height) >= middle
+    np.testing.assert_allclose(np.median(fit.displacement[1], axis=1), expected, atol=0.1)
