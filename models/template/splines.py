@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 from grenander.models.grid import interpolate
 
 _TABLE_MARGIN = 4  # spacings beyond the last kernel, where it has died away
-_TABLE_VALUES = 2**21
+_TABLE_AXES = 2  # a volume's table would take longer to fill than it saves
 
 
 def along_axes(values: Array, matrices: Sequence[Array]) -> Array:
@@ -98,8 +98,7 @@ class Splines:
     def _table_axes(self) -> list[tuple[Array, Array, int]]:
         """For each axis: the first place, the step and the number of places."""
         spans = [count - 1 + 2 * _TABLE_MARGIN for count in self.control_shape]
-        finest = (_TABLE_VALUES / math.prod(spans)) ** (1 / len(spans))
-        fine = max(min(int(finest), 16 // min(len(spans), 2)), 2)
+        fine = 16 // len(spans)  # places to a spacing
         spacings = [knots[1] - knots[0] for knots in self.control_points]
         triples = zip(self.control_points, spacings, spans, strict=True)
         return [
@@ -109,6 +108,8 @@ class Splines:
 
     def tabulate(self, template: Array) -> Array:
         """K_p α on a fine grid, (channel, *places). Samplers read that seven times faster."""
+        if len(self.pixels) > _TABLE_AXES:
+            return template
         kernels = []
         for (first, step, count), knots, width in zip(
             self._table_axes(), self.control_points, self.widths, strict=True
@@ -121,6 +122,8 @@ class Splines:
 
     def table_at(self, table: Array, points: Array) -> Array:
         """`template_at` from the table, to about a thousandth of the template's amplitude."""
+        if len(self.pixels) > _TABLE_AXES:
+            return self.template_at(table, points)
         pairs = zip(points, self._table_axes(), strict=True)
         return interpolate(
             table, jnp.stack([(along - first) / step for along, (first, step, _) in pairs])
