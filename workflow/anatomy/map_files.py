@@ -71,7 +71,8 @@ class _Registrations(Verdict):
 
     @property
     def cautions(self) -> list[str]:
-        if not (slow := sum(one.get("rhat", 1) > LIMITS.rhat for one in self.rows)):
+        rhats = (one.get("rhat", 1) for one in self.rows)  # None if a chain never moved
+        if not (slow := sum(one is None or one > LIMITS.rhat for one in rhats)):
             return []
         return [
             f"On {slow} of the scans the chains mix slowly, so the spreads are rough; the maps do"
