@@ -37,11 +37,6 @@ def _labelled(image: np.ndarray) -> xr.DataArray:
     )
 
 
-def _known(curve: CurvesLike, image: xr.DataArray) -> list[np.ndarray]:
-    require_reach(image, curves := as_curves(curve), "The curve")
-    return curves
-
-
 def _template(source: PictureLike | Result, image: np.ndarray) -> np.ndarray:
     if isinstance(source, Result):
         tree = source.tree
@@ -96,13 +91,15 @@ def fit_tear(
     )
     if min(picture.shape) < 8 * block:
         raise InputError(f"The image is too narrow for blocks of {block} pixels. Crop its length.")
-    given = {} if curve is None else {NO_CUT: [], "known": _known(curve, measured)}
-    for name, one in (
-        named_hypotheses(hypotheses, measured).items() if hypotheses is not None else ()
-    ):
-        if isinstance(one, Family):
-            raise InputError("Rival tears are given curves. Leave them out to search for any.")
-        given[name] = one
+    given: dict[str, list[np.ndarray]] = {}
+    if curve is not None:
+        given = {NO_CUT: [], "known": as_curves(curve)}
+        require_reach(measured, given["known"], "The curve")
+    elif hypotheses is not None:
+        for name, one in named_hypotheses(hypotheses, measured).items():
+            if isinstance(one, Family):
+                raise InputError("Rival tears are given curves. Leave them out to search for any.")
+            given[name] = one
     reference = _template(template, picture)
     if np.abs(np.log(np.divide(reference.shape, picture.shape))).max() > np.log(1.25):
         raise InputError(
@@ -143,7 +140,8 @@ def fit_torn_template(
                 f" {MAX_SITES:,} pixels."
             )
     stack = np.array([read_picture(np.moveaxis(one.read(), 0, -1), one.name) for one in scans])
-    curves = _known(curve, _labelled(stack[0])) if as_curves(curve) else []
+    if curves := as_curves(curve):
+        require_reach(_labelled(stack[0]), curves, "The curve")
     from grenander.workflow.tear.template import learned
 
     return learned(stack, curves, {"iterations": iterations, "seed": seed}, progress=progress)
