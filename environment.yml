@@ -3,31 +3,16 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.12,<3.14
-  - arviz>=1.3,<2
-  - h5netcdf
-  - h5py
-  - jax>=0.10.2,<0.13
-  - jinja2>=3.1
-  - matplotlib-base>=3.9
-  - nibabel>=5.2
-  - numpy>=2.0
-  - numpyro>=0.21,<0.23
-  - pandas>=2.2
-  - pillow>=10
-  - psutil>=5.9
-  - scikit-image>=0.24
-  - scikit-learn>=1.6
-  - scipy>=1.14
-  - shapely>=2.0
-  - threadpoolctl>=3.5
-  - tifffile>=2024.8
-  - tqdm>=4.66
-  - xarray>=2025.1
-  - hypothesis>=6.100
-  - ipykernel>=6.29
-  - nbclient>=0.10
-  - pytest>=8
-  - pytest-xdist>=3.6
-  - simpleitk>=2.3
+  - python=3.14
+  - hypothesis
+  - ipykernel
+  - nbclient
+  - pytest
+  - pytest-xdist
+  - simpleitk
   - pip
+  # conda-forge's JAX is too old, so pip brings it, NumPyro, and the libraries built to match them.
+  - pip:
+      - jax>=0.12
+      - numpyro>=0.23
+      - --editable .[nifti]

@@ -97,7 +97,9 @@ def side_by_side(data: Path, pythons: dict[str, str | None]) -> None:
     )
     classify = shell(f"atlas classify usps {usps}/test.npz --out usps.csv")
     found = [line.split(",")[0] for line in Path("usps.csv").read_text().split()[1:]]
-    wrong = sum(map(str.__ne__, found, (usps / "test_labels.txt").read_text().split())) / len(found)
+    wrong = sum(
+        map(str.__ne__, found, (usps / "test_labels.txt").read_text().split(), strict=True)
+    ) / len(found)
     row(
         "USPS at 20 a class, fit and classify",
         *(a[0] + b[0] for a, b in zip(fit, classify, strict=True)),

@@ -19,7 +19,7 @@ def loo_with_weights(draws: xr.DataArray, log_weights: xr.DataArray, pareto_k: x
 
 def held_out_elpd(log_likelihood: np.ndarray) -> Any:
     """An `arviz.ELPDData` from the log likelihoods of observations that the fit never saw."""
-    # ELPDData's constructor differs between releases. Equal draws make `az.loo` sum the values.
+    # Equal draws make `az.loo` sum the values.
     pointwise = xr.DataArray(log_likelihood, dims="observation", name="held_out")
     draws = pointwise.expand_dims(chain=1, draw=100)
     return loo_with_weights(draws, xr.full_like(draws, -np.log(100)), xr.zeros_like(pointwise))

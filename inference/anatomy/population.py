@@ -31,7 +31,7 @@ class Plan(NamedTuple):
     schedule: saem.Schedule  # of the iterations with HMC
 
     @classmethod
-    def of(cls, count: int, batch: int, blurs: np.ndarray, iterations: int | None) -> "Plan":
+    def of(cls, count: int, batch: int, blurs: np.ndarray, iterations: int | None) -> Plan:
         batches = math.ceil(count / batch)
         iterations = iterations or max(LEAST_ITERATIONS, _LEAST_HMC_PASSES * batches)
         return cls(count, batches, blurs, saem.Schedule(iterations, 2 * iterations // 3))

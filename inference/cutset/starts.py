@@ -27,7 +27,7 @@ class Sketch(NamedTuple):
     def edges(self, shape: tuple[int, ...]) -> np.ndarray:
         return cut_numbers(shape, [as_xy(rivals[0].points) for rivals in self.arcs])
 
-    def without(self, index: int) -> "Sketch":
+    def without(self, index: int) -> Sketch:
         return self._replace(arcs=self.arcs[:index] + self.arcs[index + 1 :])
 
 

@@ -91,7 +91,7 @@ class Laplace:
         fields, terms = self._response(data[None], -self.forcing(latent.field)[None], -latent.terms)
         return Latent.of(fields[0], terms[0])
 
-    def without_factor(self) -> "Laplace":
+    def without_factor(self) -> Laplace:
         """With its step taken, and its memory given back."""
         self.moved()
         vars(self).pop("factor", None)

@@ -28,7 +28,7 @@ class Latent(NamedTuple):
     shading: np.ndarray
 
     @classmethod
-    def of(cls, field: np.ndarray, terms: np.ndarray) -> "Latent":
+    def of(cls, field: np.ndarray, terms: np.ndarray) -> Latent:
         return cls(field, terms[: -SHADING_TERMS[0]].reshape(2, -1), terms[-SHADING_TERMS[0] :])
 
     @property

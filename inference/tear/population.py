@@ -87,13 +87,17 @@ def learn_template(
         ]
         centred, draws = (
             [
-                one._replace(latent=Latent(*map(np.subtract, latent, drift)))
+                one._replace(latent=Latent(*map(np.subtract, latent, drift, strict=True)))
                 for one, latent in zip(modes, each, strict=True)
             ]
             for each in ([one.latent for one in modes], drawn)
         )
         run = saem.update(
-            model, schedule, start, run, _total(list(map(_statistics, images, draws, weights)))
+            model,
+            schedule,
+            start,
+            run,
+            _total(list(map(_statistics, images, draws, weights, strict=True))),
         )
         states, moves = list(centred), np.array([one.displacement for one in centred])
         yield Progress(

@@ -44,7 +44,7 @@ class Tear(NamedTuple):
     standard_error: float
     sampler: ArcSampler
 
-    def settled(self) -> "Tear":
+    def settled(self) -> Tear:
         """After a longer run, if the chains disagree."""
         if chains_agree(outline.landmarks(self.draws), LIMITS):
             return self

@@ -44,7 +44,7 @@ def shared_warp(
     the mean deformation invariant, so the likelihood alone decides. Redraw the template afterwards.
     """
     counts = jnp.maximum(population.shares(latent).sum(axis=0), 1)
-    roots = jax.lax.map(jnp.linalg.cholesky, parameters.components.deformation_covariance)
+    roots = jnp.linalg.cholesky(parameters.components.deformation_covariance)
 
     def log_likelihoods(deformations: Array) -> Array:
         statistics = population.statistics(latent._replace(deformation=deformations))

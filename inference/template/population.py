@@ -37,11 +37,11 @@ class Mixture(NamedTuple):
     components: Whitened
 
     @classmethod
-    def of(cls, splines: Splines, parameters: AtlasParameters) -> "Mixture":
+    def of(cls, splines: Splines, parameters: AtlasParameters) -> Mixture:
         return cls(
             splines,
             jnp.log(parameters.weights),
-            jax.lax.map(partial(whiten, splines), parameters.components),
+            jax.vmap(partial(whiten, splines))(parameters.components),
         )
 
     def component(self, label: Array) -> Whitened:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from grenander.models.template import Splines
@@ -16,17 +15,9 @@ from grenander.models.template.model import Whitened, potential
 _MOMENTUM, _RELAXATION = 0.35, 0.85
 
 
-# LAPACK gets one matrix at a time. jaxlib 0.10 spreads a batch over the very threads that wait
-# for it, and hangs when every core holds such a call.
-@sequential_vmap
 def _factor_and_solve(matrix: Array, vector: Array) -> tuple[Array, Array]:
     root = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
     return root, cho_solve((root, True), vector)
-
-
-@sequential_vmap
-def solve_upper(matrix: Array, values: Array) -> Array:
-    return solve_triangular(matrix, values)
 
 
 class Registration(NamedTuple):
@@ -41,7 +32,7 @@ class Registration(NamedTuple):
 
     def scale(self) -> Array:
         """Upper triangular S, such that the Gaussian's covariance is S Sᵀ."""
-        return solve_upper(self.root.T, jnp.eye(len(self.mode)))
+        return solve_triangular(self.root.T, jnp.eye(len(self.mode)))
 
 
 class _Search(NamedTuple):

@@ -84,11 +84,11 @@ class Run(NamedTuple):
         found = _mode_residuals(self.population, self.state.latent, self.state.parameters)
         return np.asarray(found)[: self.size]
 
-    def with_noise_floor(self, floor: float) -> "Run":
+    def with_noise_floor(self, floor: float) -> Run:
         prior = self.population.prior._replace(noise_floor=floor)
         return self._replace(population=replace(self.population, prior=prior))
 
-    def advance(self, key: Array, schedule: saem.Schedule) -> tuple["Run", Watched]:
+    def advance(self, key: Array, schedule: saem.Schedule) -> tuple[Run, Watched]:
         """Go on from here with a new schedule. Also gives what each iteration looked like."""
         start = self.state._replace(iteration=0 * self.state.iteration)
         state, trace = saem.run(
@@ -100,7 +100,7 @@ class Run(NamedTuple):
         )
         return self._replace(state=state), trace
 
-    def burn_in(self, key: Array, iterations: int) -> "Run":
+    def burn_in(self, key: Array, iterations: int) -> Run:
         return self.advance(key, saem.Schedule(iterations, iterations))[0]
 
 

@@ -5,12 +5,13 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 
 from grenander.inference import hmc
 from grenander.inference.hmc import HMCInfo
 from grenander.inference.saem import Clock
 from grenander.inference.template.population import Hidden, Mixture, Transition, pick
-from grenander.inference.template.registration import Registration, register, solve_upper
+from grenander.inference.template.registration import Registration, register
 from grenander.models.template import Splines
 from grenander.models.template.model import Whitened, image_law, potential
 
@@ -51,7 +52,7 @@ def draw_label(key: Array, mixture: Mixture, image: Array, hidden: Hidden) -> Hi
     """
     draw_key, choice_key = jax.random.split(key)
     count, size = hidden.anchors.shape
-    current = solve_upper(
+    current = solve_triangular(
         hidden.scales[hidden.label], hidden.deformation - hidden.anchors[hidden.label]
     )
     white = (

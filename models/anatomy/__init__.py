@@ -1,8 +1,5 @@
 """Anatomical templates: voxels under invertible deformations with thousands of terms."""
 
-# ArviZ leaves a lazy stub of NumPyro behind, which breaks if a submodule is imported first.
-import numpyro  # noqa: F401
-
 from grenander.models.anatomy.flow import Flow, make_flow
 from grenander.models.anatomy.model import Anatomy, Structured, scan_model
 

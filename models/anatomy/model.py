@@ -32,7 +32,7 @@ class Structured(NamedTuple):
             .set(jnp.matmul(self.block, vector[self.coarse], precision="highest"))
         )
 
-    def whitener(self) -> "Structured":
+    def whitener(self) -> Structured:
         """W with a lower triangular block, such that this matrix's inverse is Wᵀ W."""
         root = jnp.linalg.cholesky(self.block)
         block = solve_triangular(root, jnp.eye(len(root)), lower=True)

@@ -25,7 +25,7 @@ class Residuals(NamedTuple):
     steps: Array
 
     @classmethod
-    def of(cls, residuals: Array) -> "Residuals":
+    def of(cls, residuals: Array) -> Residuals:
         def mean_square(values: Array) -> Array:
             return jnp.nan_to_num(jnp.nanmean(values.reshape(len(values), -1) ** 2, axis=1))
 

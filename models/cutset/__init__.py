@@ -1,8 +1,5 @@
 """Cutset fields: Gaussian fields on a lattice that are smooth except across curves."""
 
-# ArviZ leaves a lazy stub of NumPyro behind, which breaks if a submodule is imported first.
-import numpyro  # noqa: F401
-
 from grenander.models.curves import cut_edges
 from grenander.models.cutset.arcs import BentArc, RigidArc
 from grenander.models.cutset.cuts import Cutset, make_cutset

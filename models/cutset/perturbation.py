@@ -34,7 +34,7 @@ def _shifts(cutset: Cutset) -> Iterator[tuple[np.ndarray, Array]]:
     jumps = cutset.across(lattice.modes_at(cutset.ends)).reshape(lattice.size, cutset.capacity)
     for groups in _equal_eigenvalues(lattice):
         matrices = -jnp.einsum("gie,gje->gij", jumps[groups], jumps[groups]) / 4
-        yield groups, jax.lax.map(jnp.linalg.eigvalsh, matrices)
+        yield groups, jnp.linalg.eigvalsh(matrices)
 
 
 def perturbed_spectrum(cutset: Cutset, a: ArrayLike) -> Array:

@@ -1,8 +1,5 @@
 """Deformable templates: each image is a warped template plus noise, y(x) = I(x − v(x)) + σ ε."""
 
-# ArviZ leaves a lazy stub of NumPyro behind, which breaks if a submodule is imported first.
-import numpyro  # noqa: F401
-
 from grenander.models.template.defaults import default_prior, default_splines
 from grenander.models.template.model import (
     AtlasParameters,

@@ -85,7 +85,7 @@ class Splines:
         return (grid - self.displacement(deformation)).reshape(len(grid), -1)
 
     def _kernels(self, points: Array) -> list[Array]:
-        return list(map(gaussian_kernel, self.control_points, points, self.widths))
+        return list(map(gaussian_kernel, self.control_points, points, self.widths, strict=True))
 
     def template_at(self, template: Array, points: Array) -> Array:
         """K_p α at (axis, point) positions: (point, channel)."""

@@ -45,7 +45,7 @@ class _Regression(NamedTuple):
     observations: Array
 
     @classmethod
-    def of(cls, splines: Splines, statistics: Statistics) -> "_Regression":
+    def of(cls, splines: Splines, statistics: Statistics) -> _Regression:
         overlap = splines.overlap_matrix(statistics.overlap)
         projection = statistics.projection.reshape(len(overlap), -1)
         pixels = math.prod(splines.grid_shape) * projection.shape[1]
@@ -93,7 +93,7 @@ def maximize(
     counts = statistics.images + prior.mixture_weight
     return AtlasParameters(
         counts / counts.sum(),
-        jax.lax.map(lambda one: component(*one), (statistics, noise_variances)),
+        jax.vmap(component)(statistics, noise_variances),
     )
 
 
@@ -129,6 +129,4 @@ def draw_parameters(
 
     keys = jax.random.split(key, len(noise_variances) + 1)
     weights = jax.random.dirichlet(keys[0], statistics.images + prior.mixture_weight + 1)
-    return AtlasParameters(
-        weights, jax.lax.map(lambda one: component(*one), (keys[1:], statistics, noise_variances))
-    )
+    return AtlasParameters(weights, jax.vmap(component)(keys[1:], statistics, noise_variances))

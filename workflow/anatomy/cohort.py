@@ -45,7 +45,7 @@ class Cohort:
         # A curve's height is part of its shape; a scanner's grey scale is not.
         shared = None
         if len(space.shape) == 1:
-            shared = level_of(np.array(list(map(space.resampled, scans, masks))))
+            shared = level_of(np.array(list(map(space.resampled, scans, masks, strict=True))))
 
         def prepare(number: int) -> tuple[np.ndarray, list[float]]:
             scan = scans[number]._replace(read=cache(scans[number].read))

@@ -36,7 +36,7 @@ class Space(NamedTuple):
     form: str
 
     @classmethod
-    def around(cls, scans: Sequence[Scan]) -> "Space":
+    def around(cls, scans: Sequence[Scan]) -> Space:
         """With the usual voxel, and room for every scan once their centres coincide."""
         axes, form = Counter((len(one.shape), one.form) for one in scans).most_common(1)[0][0]
         bounds = np.array([one.bounds() for one in scans if len(one.shape) == axes])

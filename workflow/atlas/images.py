@@ -55,7 +55,7 @@ class Intensity(NamedTuple):
     scale: float
 
     @classmethod
-    def of(cls, stack: np.ndarray) -> "Intensity":
+    def of(cls, stack: np.ndarray) -> Intensity:
         faces = [np.take(stack, [0, -1], axis) for axis in range(1, stack.ndim - 1)]
         border = np.concatenate([face.reshape(-1, stack.shape[-1]) for face in faces])
         background = np.median(border.astype(float), axis=0)

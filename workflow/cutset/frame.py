@@ -19,7 +19,7 @@ class Frame(NamedTuple):
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, grid: xr.DataArray | xr.Dataset) -> "Frame":
+    def of(cls, grid: xr.DataArray | xr.Dataset) -> Frame:
         origin = np.array([grid[axis].values[0] for axis in "xy"])
         step = [np.diff(grid[axis].values[[0, -1]])[0] / (grid.sizes[axis] - 1) for axis in "xy"]
         return cls(origin, np.array(step), (grid.sizes["y"], grid.sizes["x"]))

@@ -33,7 +33,7 @@ class Family:
             raise InputError(f"A family's shape is one curve, not {len(curves)}.")
 
     @classmethod
-    def parse(cls, text: str) -> "Family":
+    def parse(cls, text: str) -> Family:
         """From the command line: `bent`, `straight` or a file, and `:N` for several."""
         shape, _, count = text.rpartition(":")
         return cls(shape, int(count)) if shape and count.isdecimal() else cls(text)
