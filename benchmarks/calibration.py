@@ -1,75 +1,102 @@
 """Simulation-based calibration of the posterior over one unknown arc.
 
-Each field's arc and parameters are drawn from the prior that then fits it, from no initial guess.
+Each field is drawn from the NumPyro model that then fits it, from no initial guess. A measured one
+also has gaps, a trend, outliers and uneven roughness.
 """
 
 import argparse
+from functools import partial
 
 import arviz as az
 import jax
 import numpy as np
 import xarray as xr
 from numpyro import distributions as dist
+from numpyro import handlers
 from scipy import stats
 
-from grenander.inference.cutset import outline, selection, starts
+from grenander.inference.cutset import family, outline
 from grenander.inference.cutset.complete import CompleteComponent
-from grenander.inference.cutset.family import FamilySampler
-from grenander.models.cutset import FieldPriors, simulate
-from grenander.models.cutset.arcs import BentArc
+from grenander.inference.cutset.selection import Selection
+from grenander.inference.cutset.surveyed import SurveyComponent
+from grenander.inference.progress import Progress
+from grenander.models.curves import cut_numbers
+from grenander.models.cutset import BentArc, Cutset, Lattice, Measurement, Survey
+from grenander.models.cutset.crowding import log_crowding
+from grenander.models.cutset.cuts import cutset_of
+from grenander.models.cutset.measured import FLAWS, measurement_model
+from grenander.workflow.cutset.cells import plane_terms
 
-SHAPE, DRAWS = (40, 40), 50
+LATTICE, DRAWS = Lattice((32, 32), "free"), 50
 NAMES = ["sigma", "a", "noise", "blur", "first x", "first y", "last x", "last y", "length"]
 
 
-def one_field(seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The truth's rank among the draws, as a fraction, and whether each end's region holds it."""
-    rng = np.random.default_rng(seed)
-    priors = FieldPriors(
-        dist.LogNormal(0.0, 0.5),
-        dist.LogNormal(np.log(2e-3), 1.0),
-        dist.HalfNormal(2.0),
-        dist.HalfNormal(0.7),
-    )
-    keys = jax.random.split(jax.random.key(seed), 4)
-    sigma, a, noise, blur = (
-        float(prior.sample(key)) for prior, key in zip(priors, keys, strict=False)
-    )
-    wide = BentArc(SHAPE, 400)
-    curve = wide.placed(wide.draw(rng, 1))[0]
-    field = simulate(SHAPE, curve, a, sigma, noise, "free", blur, seed=seed + 10**6)
+def measurement_of(field: np.ndarray, survey: Survey | None) -> Measurement:
+    priors = dict.fromkeys(FLAWS, 0.0) | {
+        "sigma": dist.LogNormal(0.0, 0.5),
+        "a": dist.LogNormal(np.log(2e-3), 1.0),
+        "noise": dist.HalfNormal(1.0),
+        "blur": dist.Uniform(0.2, 0.6),
+    }
+    if survey is not None:
+        priors |= {"unevenness": dist.HalfNormal(0.5), "outlier_rate": dist.Beta(0.5, 100.0)}
+    return Measurement(field, priors, 1.0, survey)
 
-    components = [CompleteComponent(field, "free", priors)]
-    sketch = starts.one_more_arc(rng, components, starts.no_arcs(components))
-    prior = selection.bent_prior(components, sketch)
-    found = FamilySampler(rng, components, prior, sketch).sample(DRAWS)
+
+@jax.jit
+def prior_draw(key: jax.Array, cutset: Cutset, survey: Survey | None) -> dict[str, jax.Array]:
+    model = partial(measurement_model, cutset, measurement_of(np.zeros(LATTICE.shape), survey))
+    trace = handlers.trace(handlers.seed(handlers.uncondition(model), key)).get_trace()
+    return {name: trace[name]["value"] for name in [*NAMES[:4], "field"]}
+
+
+def true_arc(rng: np.random.Generator) -> np.ndarray:
+    prior = BentArc(LATTICE.shape, 300)
+    while True:
+        points = prior.placed(prior.draw(rng, 1))[0]
+        if log_crowding(LATTICE.shape, [points])[0] > -rng.exponential():
+            return points
+
+
+def one_field(seed: int, *, measured: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The truth's rank among the draws, as a fraction, and whether each end's region holds it."""
+    rng, survey, shape = np.random.default_rng(seed), None, LATTICE.shape
+    curve = true_arc(rng)
+    if measured:
+        survey = Survey(1.0 * (rng.random(shape) > 0.2), np.zeros(shape), 30 * plane_terms(shape))
+    cutset = cutset_of(LATTICE, cut_numbers(shape, curve), 128)
+    true = jax.device_get(prior_draw(jax.random.key(seed), cutset, survey))
+    solver = SurveyComponent if measured else CompleteComponent
+    component = solver(LATTICE, measurement_of(true["field"], survey))
+
+    selection = Selection(rng, [component], Progress(False))
+    searched = selection.choose(1, 0)
+    prior = selection.prior_for(searched.lines)
+    found = family.sample_arcs(rng, searched, prior, DRAWS, Progress(False))
 
     points = np.concatenate(found.points[:, :, 0])
     turned = outline.backwards(np.concatenate([curve[:, [0, -1]], points[:, [0, -1]]]))
     if turned[0] != (turned[1:].mean() > 0.5):  # the truth's ends are ordered as the draws' are
         curve = curve[:, ::-1]
-    truth = np.r_[sigma, a, noise, blur, curve[0, 0], curve[0, -1], outline.lengths(curve)]
-    draws = np.c_[
-        np.exp(np.concatenate(found.parameters[0])),
-        points[:, 0],
-        points[:, -1],
-        outline.lengths(points),
-    ]
+    truth = np.r_[[true[name] for name in NAMES[:4]], outline.landmarks(curve)[0]]
+    values = component.parameters.free_values(np.concatenate(found.parameters[0]))
+    order = [component.parameters.names.index(name) for name in NAMES[:4]]
+    draws = np.c_[values[:, order], outline.landmarks(points)]
     ranks = ((draws < truth).sum(axis=0) + rng.random(len(NAMES))) / (len(draws) + 1)
-    centres, radii = outline.end_regions(outline.within(SHAPE, points))
-    return ranks, np.linalg.norm(
-        outline.within(SHAPE, curve)[0, [0, -1]] - centres, axis=1
-    ) <= radii
+    centres, radii = outline.end_regions(outline.within(shape, points))
+    misses = np.linalg.norm(outline.within(shape, curve)[0, [0, -1]] - centres, axis=1)
+    return ranks, misses <= radii
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("picture")
-    parser.add_argument("--fields", type=int, default=120)
+    parser.add_argument("study", choices=["plain", "measured"])
+    parser.add_argument("--picture")
+    parser.add_argument("--fields", type=int, default=60)
     options, results = parser.parse_args(), []
     with jax.enable_x64(True):
         for seed in range(options.fields):
-            results.append(one_field(seed))
+            results.append(one_field(seed, measured=options.study == "measured"))
             print(seed, results[-1][0].round(2), results[-1][1], flush=True)
     ranks, covered = map(np.array, zip(*results, strict=True))
     print(f"90% regions hold {covered.mean():.1%} of {covered.size} ends")
@@ -78,13 +105,14 @@ def main() -> None:
         print(
             f"{name}: 90% intervals hold {inside.mean():.0%}; p = {uniform:.2f} for uniform ranks"
         )
-    columns = {
-        name: (("chain", "draw"), one[None]) for name, one in zip(NAMES, ranks.T, strict=True)
-    }
-    tree = xr.DataTree.from_dict({"prior_sbc": xr.Dataset(columns)})
-    az.plot_ecdf_pit(tree, col_wrap=3, figure_kwargs={"figsize": (10, 7)}).savefig(
-        options.picture, dpi=80
-    )
+    if options.picture:
+        columns = {
+            name: (("chain", "draw"), column[None])
+            for name, column in zip(NAMES, ranks.T, strict=True)
+        }
+        tree = xr.DataTree.from_dict({"prior_sbc": xr.Dataset(columns)})
+        plot = az.plot_ecdf_pit(tree, col_wrap=3, figure_kwargs={"figsize": (10, 7)})
+        plot.savefig(options.picture, dpi=80)
 
 
 if __name__ == "__main__":

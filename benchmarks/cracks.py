@@ -13,6 +13,7 @@ FIELDS = {
     "short": ("crack/short.nc", "crack/short_path.csv"),
     "long": ("crack/long.nc", "crack/long_path.csv"),
     "simulated": ("crack_simulated/nodemap.txt", None),
+    "tortuous": ("tortuous/field.dat", None),
     "ridgecrest": ("ridgecrest/dN.grd", "ridgecrest/new_faults.gmt"),
 }
 
@@ -25,8 +26,11 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.fields:
         (field, reference), start = FIELDS[name], time.perf_counter()
-        fit = fit_cutset(options.data / field, seed=options.seed)
+        variables = ["displacement_x", "displacement_y"] if name == "tortuous" else []
+        fit = fit_cutset(options.data / field, variables=variables, seed=options.seed)
         print(f"{name}, {time.perf_counter() - start:.0f} s: {fit}")
+        if name == "tortuous":  # it has no reference path
+            continue
         true = read_curves(options.data / reference) if reference else [[(-50, 0), (50, 0)]]
         stations = shapely.LineString(fit.curves[0]).interpolate(
             np.linspace(0, 1, 200), normalized=True

@@ -10,9 +10,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from grenander.inference import hmc
-from grenander.inference.cutset.complete import CompleteComponent
 from grenander.models.curves import cut_numbers
-from grenander.models.cutset import simulate
+from grenander.models.cutset import Cutset, FieldParameters, Lattice, density, operator, simulate
+from grenander.models.cutset.cuts import cutset_of
 from grenander.models.template import Component, default_prior, default_splines
 from grenander.models.template.model import potential, whiten
 from grenander.workflow import read_images
@@ -65,12 +65,19 @@ def image_gradient(images: np.ndarray) -> None:
 def new_curve() -> None:
     """Operations: the LU factors of a matrix of side k and of one of side 2k."""
     curve = [[(63.5, 127.5), (191.5, 127.5)]]
-    component = CompleteComponent(simulate((256, 256), curve, noise=1.0, seed=0), "zero")
-    scorer, edges = component.scorer(component.starts()[0]), cut_numbers((256, 256), curve)
+    lattice, edges = Lattice((256, 256), "zero"), cut_numbers((256, 256), curve)
+    field = simulate(lattice.shape, curve, noise=1.0, seed=0)
+    uncut = density.uncut_field(lattice, FieldParameters(1.0, 1e-3, 1.0), field)
+    green = operator.green_table(lattice, 1e-3)
+
+    @jax.jit
+    def log_ratio(cutset: Cutset) -> jax.Array:
+        return operator.cut_log_det(cutset, green) + density.cut_log_density(cutset, uncut)
+
     show(
         f"A new curve of {len(edges)} edges",
         6 * len(edges) ** 3,
-        seconds(lambda: scorer.gain(edges)),
+        seconds(lambda: log_ratio(cutset_of(lattice, edges))),
         "float64",
     )
 

@@ -12,9 +12,16 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from grenander.inference.cutset.complete import CompleteComponent
 from grenander.models.curves import cut_edges, cut_numbers
-from grenander.models.cutset import FieldPriors, log_det, log_likelihood, operator, simulate
+from grenander.models.cutset import (
+    FieldParameters,
+    Lattice,
+    density,
+    log_det,
+    log_likelihood,
+    operator,
+    simulate,
+)
 from grenander.models.cutset.cuts import cutset_of
 from grenander.models.cutset.perturbation import DETERMINANTS
 
@@ -72,11 +79,18 @@ def peers(field: np.ndarray) -> dict[str, tuple[Callable[[], float], Callable[[]
 def costs(side: int) -> None:
     shape = (side, side)
     field = simulate(shape, CURVES, A, noise=NOISE, seed=0)
-    scorer = CompleteComponent(field, "zero", FieldPriors(1.0, A, NOISE)).scorer(np.zeros(0))
-    cut_log_det, edges = jax.jit(operator.cut_log_det), cut_numbers(shape, CURVES)
+    lattice, edges = Lattice(shape, "zero"), cut_numbers(shape, CURVES)
+    uncut = density.uncut_field(lattice, FieldParameters(1.0, A, NOISE), field)
+    green = operator.green_table(lattice, A)
+    cut_log_det, cut_log_density = jax.jit(operator.cut_log_det), jax.jit(density.cut_log_density)
+
+    def noisy() -> float:
+        cutset = cutset_of(lattice, edges)
+        return float(cut_log_det(cutset, green) + cut_log_density(cutset, uncut))
+
     ours = (
-        milliseconds(lambda: float(cut_log_det(cutset_of(scorer.lattice, edges), scorer.green))),
-        milliseconds(lambda: float(scorer.gain(edges))),
+        milliseconds(lambda: float(cut_log_det(cutset_of(lattice, edges), green))),
+        milliseconds(noisy),
     )
     print(f"{side}², {len(edges)} edges: log det {ours[0]:.2f} ms, noisy {ours[1]:.2f} ms")
     exact = log_det(shape, CURVES, A), log_likelihood(field, CURVES, A, noise=NOISE)

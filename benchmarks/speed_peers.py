@@ -100,21 +100,24 @@ def parameters() -> str:
     """The sampler of `compare_cutsets`, on the priors that NUTS gets."""
     import jax
 
+    from grenander.inference.cutset import family
     from grenander.inference.cutset.complete import CompleteComponent
-    from grenander.inference.cutset.parameters import sample_parameters
+    from grenander.inference.progress import Progress
     from grenander.models.curves import cut_numbers
-    from grenander.models.cutset import priors_from_data
+    from grenander.models.cutset import Lattice, Measurement, priors_from_data
+    from grenander.models.cutset.measured import FLAWS
 
     values, start = field(), time.perf_counter()
     with jax.enable_x64(True):
-        component = CompleteComponent(values, "zero", priors_from_data(values)._replace(blur=0.0))
-        found = sample_parameters(
-            np.random.default_rng(0), component, cut_numbers(values.shape, [CRACK]), 200
+        priors = dict.fromkeys(("blur", *FLAWS), 0.0)
+        priors.update(zip(("sigma", "a", "noise"), priors_from_data(values)))
+        component = CompleteComponent(Lattice(values.shape, "zero"), Measurement(values, priors, 1))
+        component = component.cut_by(cut_numbers(values.shape, [CRACK])).fitted()
+        found = family.sample_parameters(
+            np.random.default_rng(0), [component], 200, Progress(False)
         )
-    return least_ess(
-        dict(zip(component.names, np.moveaxis(found.positions, -1, 0), strict=True)),
-        time.perf_counter() - start,
-    )
+    draws = np.moveaxis(found.parameters[0], -1, 0)
+    return least_ess(dict(zip(component.parameters.names, draws)), time.perf_counter() - start)
 
 
 def nuts() -> str:

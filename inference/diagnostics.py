@@ -37,6 +37,22 @@ def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rhat.reshape(draws.shape[2:]), ess.reshape(draws.shape[2:])
 
 
+def nested_rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
+    """The worst of (walker, draw, quantity). The walkers of each of `CHAINS` stand together.
+
+    Nested R-hat (Margossian and others, 2024) suits many short runs, of which groups share a start.
+    """
+    from arviz_stats.base import array_stats
+
+    chain_of = np.arange(CHAINS).repeat(len(draws) // CHAINS)
+    moves = np.ptp(draws.reshape(CHAINS, -1, draws.shape[2]), axis=1) > 0
+    draws = draws[..., moves.any(axis=0)]  # an end on the border has a fixed x or y
+    if not moves.any(axis=1).all():
+        return np.inf, 0.0
+    rhat = array_stats.rhat_nested(draws, chain_of, chain_axis=0, draw_axis=1)
+    return float(rhat.max()), float(array_stats.ess(draws, chain_axis=0, draw_axis=1).min())
+
+
 def diagnose(draws: np.ndarray, diverging: np.ndarray) -> ChainDiagnostics:
     rhat, ess = rhat_and_ess(draws)
     return ChainDiagnostics(

@@ -1,18 +1,12 @@
-"""Local maxima of a density in a few parameters, by differences: no gradient to compile."""
+"""The mode of a density in a few parameters, by differences: no gradient to compile."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-LogDensity = Callable[[np.ndarray], float]
+type LogDensity = Callable[[np.ndarray], float]
 
-_PRECISION, ROUGH = 0.02, 0.5  # nats
-
-
-class Mode(NamedTuple):
-    position: np.ndarray
-    log_joint: float
+_PRECISION = 0.02  # nats
 
 
 def _derivatives(
@@ -35,13 +29,15 @@ def _derivatives(
     return np.nan_to_num((ahead - behind) / (2 * spacing), posinf=0, neginf=0), curvature
 
 
-def _climb(log_joint: LogDensity, start: np.ndarray, precision: float = _PRECISION) -> Mode:
-    """Newton's method, with strides of at most 1.5 in any logarithm."""
+def climb(
+    log_joint: LogDensity, start: np.ndarray, iterations: int
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """A mode, the curvature there and its value, by Newton's method with strides of at most 1.5."""
     position, value = start, log_joint(start)
-    for _ in range(60):
+    for _ in range(iterations):
         gradient, curvature = _derivatives(log_joint, position, value)
         step = np.linalg.solve(curvature, gradient)
-        if gradient @ step < 2 * precision:
+        if gradient @ step < 2 * _PRECISION:
             break
         step /= max(1, np.abs(step).max() / 1.5)
         for fraction in 0.4 ** np.arange(8):
@@ -55,46 +51,4 @@ def _climb(log_joint: LogDensity, start: np.ndarray, precision: float = _PRECISI
                 break
             fraction, higher = fraction + 1, further
         position, value = position + fraction * step, higher
-    return Mode(position, value)
-
-
-def find_modes(
-    log_joint: LogDensity, starts: Sequence[np.ndarray], precision: float = _PRECISION
-) -> list[Mode]:
-    """The distinct maxima reached from `starts`, the highest first."""
-    modes: list[Mode] = []
-    climbed = (_climb(log_joint, start, precision) for start in starts)
-    for found in sorted(climbed, key=lambda mode: -mode.log_joint):
-        if all(np.abs(found.position - mode.position).max() > 0.2 for mode in modes):
-            modes.append(found)
-    return modes
-
-
-def laplace_scale(log_joint: LogDensity, mode: Mode) -> np.ndarray:
-    """The Cholesky factor of the covariance that the curvature at a mode implies."""
-    return np.linalg.cholesky(np.linalg.inv(_derivatives(log_joint, *mode)[1]))
-
-
-def plateaus(
-    log_joint: LogDensity, mode: Mode, scale: np.ndarray
-) -> Iterator[tuple[Mode, np.ndarray]]:
-    """Points, with scales, where a parameter is too small to matter and the density still high.
-
-    In the logarithm such a parameter has a long tail, which the curvature at the mode misses.
-    """
-    loose = (np.linalg.norm(scale, axis=1) > 0.08) & (len(scale) > 1)
-    for index in np.flatnonzero(loose).tolist():
-        low = mode.position[index] - 1.5
-
-        def held(others: np.ndarray, index: int = index, low: float = low) -> float:
-            return log_joint(np.insert(others, index, low))
-
-        if held(start := np.delete(mode.position, index)) < mode.log_joint - 150:
-            continue
-        found = _climb(held, start)
-        if found.log_joint > mode.log_joint - 9:
-            others = laplace_scale(held, found)
-            wide = np.insert(
-                np.insert(others, index, 0, axis=0), index, np.eye(len(scale))[index], axis=1
-            )
-            yield Mode(np.insert(found.position, index, low), found.log_joint), wide
+    return position, curvature, value

@@ -15,11 +15,14 @@ from scipy import linalg
 from grenander.models import lapack, stencil
 from grenander.models.stencil import Stencil
 
+_PANEL = 32  # rows
+_SLOW_WIDTHS = range(44, 65)  # LAPACK works in blocks only on wider bands, so these are widened
+
 
 def _unfolded(band: Any) -> Any:
     """From row j, column d of a band's k rows to row j, column j + d of a k × 2k matrix."""
-    size, xp = len(band), stencil.namespace(band)
-    return xp.pad(band, ((0, 0), (0, size))).ravel()[: 2 * size**2].reshape(size, 2 * size)
+    size = len(band)
+    return jnp.pad(band, ((0, 0), (0, size))).ravel()[: 2 * size**2].reshape(size, 2 * size)
 
 
 class Factor(ABC):
@@ -34,6 +37,8 @@ class Factor(ABC):
         self.shape, self.size = half[0, 0].shape, half[0, 0].size
         self.lags = {step: step[0] * self.shape[1] + step[1] for step in half}
         self.width = max(self.lags.values())
+        if self.width in _SLOW_WIDTHS:
+            self.width = _SLOW_WIDTHS.stop
         self.rows = -(-self.size // self.width) * self.width  # padded with the identity
         self._factorise([(self.lags[step], values.ravel()) for step, values in half.items()])
 
@@ -61,22 +66,27 @@ class LapackFactor(Factor):
     def _solve(self, columns: Any) -> Any:
         return lapack.solve(self.band, columns)
 
-    def _block(self, start: int) -> tuple[np.ndarray, np.ndarray]:
-        """The covariance of `width` sites given the later ones, and minus their regression."""
-        upper = _unfolded(self.band[start : start + self.width])
-        inverse = linalg.lapack.dtrtri(upper[:, : self.width], lower=False)[0]
-        return inverse @ inverse.T, inverse @ upper[:, self.width :]
-
     def inverse(self) -> Stencil:
-        """The inverse's entries at the operator's own steps, by Takahashi's recursion."""
-        size, lags = self.width, np.array(list(self.lags.values()))
-        entries, later = np.empty((self.rows, len(lags))), np.zeros((size, size))
-        own = np.arange(size)[:, None]
-        for start in range(self.rows - size, -1, -size):
-            covariance, gain = self._block(start)
-            beside = -gain @ later
-            later = covariance - beside @ gain.T
-            entries[start : start + size] = np.hstack([later, beside])[own, own + lags]
+        """The inverse's entries at the operator's own steps, by Takahashi's recursion.
+
+        It goes up the band a few rows at a time, and keeps the inverse between the next `width`.
+        """
+        width, lags = self.width, np.array(list(self.lags.values()))
+        entries, later = np.empty((self.rows, len(lags))), np.zeros((width, width))
+        panel, joint = np.zeros((_PANEL, _PANEL + width + 1)), np.empty((_PANEL + width,) * 2)
+        for stop in range(self.rows, 0, -_PANEL):
+            count = min(_PANEL, stop)
+            panel[:count, : width + 1] = self.band[stop - count : stop]
+            upper = panel.ravel()[: count * (_PANEL + width)].reshape(count, -1)
+            root = linalg.lapack.dtrtri(upper[:, :count], lower=False)[0]
+            regression = root @ upper[:, count : count + width]
+            beside = -regression @ later
+            known = joint[: count + width, : count + width]
+            known[count:, count:] = later
+            known[:count, count:], known[count:, :count] = beside, beside.T
+            known[:count, :count] = root @ root.T - beside @ regression.T
+            own = np.arange(count)[:, None]
+            entries[stop - count : stop], later = known[own, own + lags], known[:width, :width]
         half = dict(zip(self.lags, entries[: self.size].T.reshape(-1, *self.shape), strict=True))
         return stencil.transposed(half) if self.turned else half
 
@@ -116,5 +126,7 @@ class TracedFactor(Factor):
         return values.reshape(self.rows, -1)[: self.size]
 
 
-def factor(half: Stencil) -> Factor:
+def factor(operator: Stencil) -> Factor:
+    """Of a symmetric operator. Its steps before (0, 0) may be left out."""
+    half = {step: values for step, values in operator.items() if step >= (0, 0)}
     return LapackFactor(half) if stencil.namespace(half) is np else TracedFactor(half)

@@ -60,18 +60,24 @@ def _crossings(
     return curve[inside], line[inside], site[inside].astype(int)
 
 
-def edge_numbers(shape: tuple[int, ...], curves: np.ndarray) -> list[np.ndarray]:
-    """For each of (curve, point, x y), the sorted numbers of the edges that it crosses.
+def crossed_edges(shape: tuple[int, ...], curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each time that one of (curve, point, x y) crosses an edge: the curve, and the edge.
 
     Site s = row · width + column has the edge 2 s to its right, and 2 s + 1 below it.
     """
     height, width = shape
     x, y = _in_general_position(curves).transpose(2, 0, 1)
-    curve, row, column = _crossings(y, x, height, width)
-    in_rows = 2 * ((curve * height + row) * width + column)
-    curve, column, row = _crossings(x, y, width, height)
-    in_columns = 2 * ((curve * height + row) * width + column) + 1
-    curve, numbers = np.divmod(union([in_rows, in_columns]), 2 * height * width)
+    across_rows, row, column = _crossings(y, x, height, width)
+    in_rows = 2 * (row * width + column)
+    across_columns, column, row = _crossings(x, y, width, height)
+    in_columns = 2 * (row * width + column) + 1
+    return np.concatenate([across_rows, across_columns]), np.concatenate([in_rows, in_columns])
+
+
+def edge_numbers(shape: tuple[int, ...], curves: np.ndarray) -> list[np.ndarray]:
+    """For each of (curve, point, x y), the sorted numbers of its `crossed_edges`, each once."""
+    (curve, numbers), count = crossed_edges(shape, curves), 2 * shape[0] * shape[1]
+    curve, numbers = np.divmod(union([curve * count + numbers]), count)
     bounds = curve.searchsorted(np.arange(len(curves) + 1)).tolist()
     return [numbers[start:stop] for start, stop in pairwise(bounds)]
 
@@ -103,6 +109,13 @@ def edge_ends(shape: tuple[int, ...], numbers: np.ndarray) -> np.ndarray:
     """(edge, its two sites), by the sites' numbers."""
     site, down = np.divmod(numbers, 2)
     return np.stack([site, site + np.where(down, shape[1], 1)], axis=1)
+
+
+def is_edge(shape: tuple[int, ...]) -> np.ndarray:
+    """For each of the `edge_numbers`. The last column and row have no edges that lead on."""
+    found = np.ones((*shape, 2), bool)
+    found[:, -1, 0] = found[-1, :, 1] = False
+    return found.ravel()
 
 
 def cut_edges(shape: tuple[int, ...], curves: Sequence[ArrayLike]) -> np.ndarray:

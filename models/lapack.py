@@ -15,6 +15,7 @@ from scipy.linalg import cython_blas, cython_lapack
 _address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_FEW_SETS = 4
 _ONE = ctypes.byref(ctypes.c_double(1))
 
 
@@ -29,6 +30,7 @@ def _integers(*values: int) -> list:
 
 
 _factorise = _routine(cython_lapack, "dpbtrf", 6)
+_solve_each = _routine(cython_lapack, "dpbtrs", 9)
 _divide, _multiply = (_routine(cython_blas, name, 11) for name in ("dtrsm", "dtrmm"))
 
 
@@ -40,12 +42,25 @@ def factorise(band: np.ndarray) -> bool:
     return not status.value
 
 
+def _solve_few(factor: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    solved = np.array(columns, float, order="F")
+    rows, width, sets, stride, status = _integers(
+        len(columns), factor.shape[1] - 1, columns.shape[1], factor.shape[1], 0
+    )
+    _solve_each(
+        b"L", rows, width, sets, factor.ctypes.data, stride, solved.ctypes.data, rows, status
+    )
+    return solved
+
+
 def solve(factor: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """For (row, set) right-hand sides. The factor's rows are a multiple of its width.
 
-    It is then a chain of triangular blocks, which take all sets at once; `dpbtrs` takes one.
+    It is then a chain of triangular blocks, which take many sets at once; `dpbtrs` takes one.
     """
     width, sets = factor.shape[1] - 1, columns.shape[1]
+    if sets <= _FEW_SETS:
+        return _solve_few(factor, columns)
     blocks = np.zeros((len(factor) // width, width, sets))
     blocks.reshape(-1, sets)[: len(columns)] = columns
     (count, size), start, scratch = (

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
 
 # From a step (down, right) to each site's coefficient for the site that far from it. Coefficients
 # that reach beyond the border are zero.
@@ -36,6 +37,17 @@ def apply(operator: Stencil, fields: Any) -> Any:
     return sum(values[sets] * shifted(fields, step) for step, values in operator.items())
 
 
+def as_sparse(operator: Stencil) -> sparse.csr_array:
+    """Between the sites, numbered row after row."""
+    (_, width), size = operator[0, 0].shape, operator[0, 0].size
+    lags = [down * width + right for down, right in operator]
+    diagonals = [
+        values.ravel()[max(-lag, 0) : size - max(lag, 0)]
+        for lag, values in zip(lags, operator.values(), strict=True)
+    ]
+    return sparse.diags_array(diagonals, offsets=lags, format="csr")
+
+
 def add_square(total: Stencil, operator: Stencil, weights: Any) -> Stencil:
     """`total` + A diag(weights) A for a symmetric A: only the steps from (0, 0) on."""
     total = dict(total)
@@ -43,6 +55,17 @@ def add_square(total: Stencil, operator: Stencil, weights: Any) -> Stencil:
         for second, others in operator.items():
             if (step := (first[0] + second[0], first[1] + second[1])) >= (0, 0):
                 total[step] = total.get(step, 0) + values * shifted(weights * others, first)
+    return total
+
+
+def variance_after(operator: Stencil, covariance: Stencil) -> Any:
+    """The diagonal of A S Aᵀ, from S at the steps from (0, 0) on."""
+    total = 0.0
+    for first, values in operator.items():
+        for second, others in operator.items():
+            if (step := (second[0] - first[0], second[1] - first[1])) >= (0, 0):
+                times = 1 if step == (0, 0) else 2
+                total += times * values * others * shifted(covariance[step], first)
     return total
 
 

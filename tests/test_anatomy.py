@@ -27,6 +27,7 @@ from grenander.workflow.anatomy import fit as fitting
 from grenander.workflow.anatomy.scans import open_scans
 from grenander.workflow.cli import main
 
+pytestmark = pytest.mark.slow
 GREY, LABELS = blobs(*centred(SHAPE))
 
 

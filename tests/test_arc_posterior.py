@@ -6,17 +6,19 @@ import dense_cutset as dense
 import numpy as np
 import pytest
 from numpyro import distributions as dist
+from plain_fields import plain_component
 from scipy import special, stats
 
-from grenander.inference.cutset import outline
-from grenander.inference.cutset.complete import CompleteComponent
-from grenander.inference.cutset.family import FamilySampler
-from grenander.inference.cutset.starts import no_arcs, one_more_arc
+from grenander.inference.cutset import family, outline
+from grenander.inference.cutset.selection import Selection
 from grenander.inference.diagnostics import rhat_and_ess
+from grenander.inference.progress import Progress
 from grenander.models.curves import edge_numbers, edge_sites, union
-from grenander.models.cutset import FieldPriors, simulate
+from grenander.models.cutset import simulate
 from grenander.models.cutset.arcs import BentArc, RigidArc
+from grenander.models.cutset.crowding import log_crowding
 
+pytestmark = pytest.mark.slow
 SHAPE, A, NOISE = (5, 6), 0.05, 0.5
 LOG_SIGMAS = np.linspace(-2, 2, 81)
 
@@ -24,14 +26,18 @@ LOG_SIGMAS = np.linspace(-2, 2, 81)
 def enumerated(field, prior, arcs, count):
     """Every cutset that the prior reaches in `count` draws, weighed on a grid of σ."""
     rng = np.random.default_rng(0)
-    parts = [edge_numbers(SHAPE, prior.placed(prior.draw(rng, count))[0]) for _ in range(arcs)]
-    tally = Counter(tuple(union(each)) for each in zip(*parts, strict=True))
+    points = [prior.placed(prior.draw(rng, count))[0] for _ in range(arcs)]
+    parts, tally = [edge_numbers(SHAPE, own) for own in points], Counter()
+    crowding = np.exp(log_crowding(SHAPE, points)) * np.ones(count)
+    for edges, weight in zip(zip(*parts, strict=True), crowding, strict=True):
+        tally[tuple(union(edges))] += weight
     cutsets, shares = [np.array(one, int) for one in tally], np.array(list(tally.values())) / count
     uncut, terms = dense.operator(SHAPE, [], A, "free"), []
     for edges in cutsets:
         first, second = np.eye(field.size)[edge_sites(SHAPE, edges).swapaxes(0, 1) @ [SHAPE[1], 1]]
         eigenvalues, vectors = np.linalg.eigh(uncut - (first - second).T @ (first - second) / 4)
         variances = (np.exp(LOG_SIGMAS)[:, None] / eigenvalues) ** 2 + NOISE**2
+        variances[:, 0] += np.sum(field**2)  # the unknown level
         misfit = (vectors.T @ field.ravel()) ** 2 / variances + np.log(2 * np.pi * variances)
         terms.append(-misfit.sum(axis=1) / 2)
     terms = np.array(terms) + stats.norm.logpdf(LOG_SIGMAS, 0, 0.5) + np.log(np.diff(LOG_SIGMAS)[0])
@@ -54,11 +60,9 @@ def test_posterior_and_evidence_match_enumeration(x64, prior, arcs):
     assert chances.max() > 0.5  # the data do say something
 
     rng = np.random.default_rng(0)
-    components = [CompleteComponent(field, "free", FieldPriors(dist.LogNormal(0.0, 0.5), A, NOISE))]
-    sketch = no_arcs(components)
-    for _ in range(arcs):
-        sketch = one_more_arc(rng, components, sketch)
-    found = FamilySampler(rng, components, prior, sketch).sample(200)
+    components = [plain_component(field, "free", dist.LogNormal(0.0, 0.5), A, NOISE)]
+    searched = Selection(rng, components, Progress(False)).choose(arcs, 0)
+    found = family.sample_arcs(rng, searched, prior, 200, Progress(False))
 
     total_error = np.hypot(error, found.evidence.standard_error)
     assert total_error < 0.15

@@ -5,15 +5,17 @@ import numpy as np
 import pytest
 from numpyro import handlers
 from numpyro.infer import Predictive
+from plain_fields import plain_component
 from scipy import stats
 
-from grenander.inference.cutset.complete import CompleteComponent
-from grenander.inference.cutset.gains import Gains
+from grenander.inference.cutset import ratios
+from grenander.inference.cutset.component import likelihood_ratios
 from grenander.inference.cutset.outline import lengths, within
 from grenander.inference.cutset.walkers import Walkers
 from grenander.models.curves import cut_numbers
 from grenander.models.cutset import Lattice, log_likelihood, simulate
 from grenander.models.cutset.arcs import COUNT, BentArc, RigidArc
+from grenander.models.cutset.crowding import log_crowding
 
 SHAPE = (20, 28)
 HOOK = [(0, 0), (5, 0), (6, 3)]
@@ -61,35 +63,81 @@ def test_a_position_has_the_points_and_density_of_its_sites(x64, prior):
         )
 
 
+class Flat:
+    lattice = Lattice(SHAPE)
+
+    def __call__(self, cutsets):
+        return np.zeros(len(cutsets))
+
+
 @pytest.mark.parametrize("prior", PRIORS.values(), ids=PRIORS)
 def test_without_data_the_walkers_keep_the_prior(prior):
-    rng, flat = np.random.default_rng(2), Gains(Lattice(SHAPE), [])
-    flat._price = np.inf  # no scorers, so no band
-    ends = []
-    for _ in range(40):
-        walkers = Walkers(rng, flat, prior, [prior.draw(rng, 32)])
-        walkers.arcs[0].sizes[:] = 2.0
-        walkers.learn(prior.draw(rng, 3000)[:, None, None])
-        ends.append(walkers.run(10)[0][-1, :, 0])
-    assert_same_law(prior.placed(np.concatenate(ends))[0], prior.placed(prior.draw(rng, 20000))[0])
+    """Though their edge scores, which have learned nothing, charge for each edge."""
+    rng = np.random.default_rng(2)
+    draws = prior.draw(rng, 24000)
+    draws = draws[log_crowding(SHAPE, [prior.placed(draws)[0]]) > -rng.exponential(size=24000)]
+    walkers = Walkers(rng, Flat(), prior, [draws[:1280]])
+    walkers.arcs[0].sizes[:] = 1.0
+    walkers.learn(prior.draw(rng, 3000)[:, None, None])
+    starts, ends = walkers.arcs[0].positions.copy(), walkers.run(8)[0][-1, :, 0]
+    assert (starts[:, 0] != ends[:, 0]).mean() > 0.9
+    assert_same_law(prior.placed(ends)[0], prior.placed(draws[1280:])[0])
 
 
+def test_nothing_adapts_while_draws_are_kept():
+    rng, prior = np.random.default_rng(0), PRIORS["bent"]
+    walkers = Walkers(rng, Flat(), prior, [prior.draw(rng, 16)])
+    walkers.learn(walkers.run(3, adaptation=0.5)[0])
+
+    def tuning():
+        (arc,), line = walkers.arcs, np.array([[(1.2, 1.3), (20.4, 15.5)]])
+        return [
+            *arc.sizes,
+            arc.jump_share,
+            id(arc.proposal),
+            walkers._stride,
+            walkers._scores(line),
+        ]
+
+    before = tuning()
+    walkers.run(3)
+    assert tuning() == before
+    walkers.run(1, adaptation=0.5)
+    assert tuning() != before
+
+
+def test_a_laggard_joins_only_walkers_of_its_own_chain():
+    rng, prior = np.random.default_rng(0), PRIORS["straight"]
+    starts = prior.draw(rng, 8)
+    walkers = Walkers(rng, Flat(), prior, [starts])
+    walkers.regroup(np.array([0, -99, -500, -400, -1, 0, -99, -99]))
+    np.testing.assert_array_equal(walkers.arcs[0].positions, starts[[0, 0, 3, 3, 4, 5, 6, 7]])
+
+
+@pytest.mark.parametrize("most_rows", [5000, 150], ids=["room for all edges", "little room"])
 @pytest.mark.parametrize("boundary", ["zero", "free"])
-def test_gains_within_a_band_are_differences_of_the_log_likelihood(x64, boundary):
+def test_ratios_are_differences_of_the_log_likelihood(x64, boundary, most_rows, monkeypatch):
+    monkeypatch.setattr(ratios, "_MOST_ROWS", most_rows)
     rng, crack = np.random.default_rng(3), np.array([(-1, 5.3), (9.2, 8.4), (20.6, 14.7)])
     field = simulate(SHAPE, [crack], a=0.01, noise=0.7, blur=0.6, boundary=boundary, seed=0)
-    scorer = CompleteComponent(field, boundary).scorer(np.log([1.2, 0.01, 0.7, 0.6]))
-    gains, curves = Gains(scorer.lattice, [scorer, scorer]), crack + rng.normal(0, 0.7, (12, 3, 2))
-    cutsets = [cut_numbers(SHAPE, [curve]) for curve in curves]
-    gains._price = 0  # build the band at once
+    component = plain_component(field, boundary, 1.2, 0.01, 0.7, 0.6)
+    found = likelihood_ratios([component.cut_by(cut_numbers(SHAPE, [crack]))] * 2)
 
     def exact(curves):
         return log_likelihood(field, curves, 0.01, 1.2, 0.7, boundary, 0.6)
 
-    expected = [2 * (exact([curve]) - exact([])) for curve in curves]
-    np.testing.assert_allclose(gains(cutsets), expected, atol=1e-7)
-    assert gains._band is not None
-    np.testing.assert_allclose(Gains(scorer.lattice, [scorer, scorer])(cutsets[:1]), expected[:1])
+    rivals = [[], *([curve] for curve in crack + rng.normal(0, 0.7, (12, 3, 2)))]
+    expected = [2 * (exact(curves) - exact([crack])) for curves in rivals]
+    cutsets = [cut_numbers(SHAPE, curves) for curves in rivals]
+    np.testing.assert_allclose(found(cutsets), expected, atol=1e-6)
+
+
+def test_arcs_may_cross_but_not_run_beside_each_other_or_the_border():
+    line = np.array([(-1.0, 9.0), (23.0, 9.0)])
+    assert log_crowding(SHAPE, [line, np.array([(5.0, 2.0), (19.0, 16.0)])]) == 0
+    assert log_crowding(SHAPE, [line, line + np.array([0, 3])]) == 0
+    assert log_crowding(SHAPE, [line, line + np.array([0, 1])]) == pytest.approx(-10 * (24 - 6))
+    assert log_crowding(SHAPE, [line + np.array([0, 9.5])]) == pytest.approx(-10 * (24 - 6))
 
 
 def test_overhanging_ends_are_drawn_in_along_the_arc():

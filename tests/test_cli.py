@@ -105,7 +105,7 @@ def test_ctrl_c_leaves_nothing_half_written(inputs):
     )
     command = [sys.executable, "-c", script, "cutset", "fit", "field.nc", "--variable", "ux"]
     with subprocess.Popen([*command, "--out", "new"], stderr=subprocess.PIPE, text=True) as run:
-        assert "Searching" in run.stderr.readline()
+        assert any("Searching" in line for line in run.stderr)
         run.send_signal(signal.SIGINT)
         assert "Traceback" not in run.stderr.read()
     assert run.returncode == 130

@@ -4,12 +4,14 @@ from contextlib import contextmanager
 
 import jax
 import numpy as np
+import pytest
 from simulated_images import draw_shapes
 from simulated_tears import TEAR, parted, texture
 
 from grenander.models.cutset import log_likelihood, simulate
 from grenander.workflow import compare_cutsets, fit_atlas, fit_tear, smooth_field
 
+pytestmark = pytest.mark.slow
 _events = []
 jax.monitoring.register_event_duration_secs_listener(
     lambda name, _, **more: _events.append((name, more))

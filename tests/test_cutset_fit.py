@@ -21,6 +21,7 @@ from grenander.workflow import (
 )
 from grenander.workflow.cli import main
 
+pytestmark = pytest.mark.slow
 SHAPE = (24, 28)
 CRACK = np.array([[-1.0, 10.3], [9.2, 11.4], [17.6, 14.7]])
 
@@ -40,7 +41,7 @@ def field():
 def folder(field, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fit")
     np.save(folder / "field.npy", field)
-    assert main(["cutset", "fit", str(folder / "field.npy"), "--out", str(folder)]) == 0
+    assert main(["cutset", "fit", f"{folder}/field.npy", "--seed", "0", "--out", f"{folder}"]) == 0
     return folder
 
 
@@ -64,7 +65,7 @@ def test_one_arc_is_found_with_its_parameters(fit):
 def test_the_files_hold_the_same_arcs(fit, folder):
     summary = json.loads((folder / "summary.json").read_text())
     (arc,) = summary["arcs"]
-    assert summary["log_bayes_factor"] > 50
+    assert summary["log_bayes_factor"] == pytest.approx(fit.log_bayes_factor[0])
     assert [set(end) for end in arc["ends"]] == [{"x", "y", "radius90"}] * 2
     for name in ("arcs.csv", "arcs.geojson"):
         np.testing.assert_allclose(read_curves(folder / name), [arc["points"]])

@@ -13,6 +13,7 @@ from simulated_scans import draw_scans
 from grenander.workflow import load_atlas
 from grenander.workflow.cli import main
 
+pytestmark = pytest.mark.slow
 _MAIN = "import sys; from grenander.workflow.cli import main; sys.exit(main())"
 
 

@@ -32,6 +32,7 @@ def wild(clean, rng):
     return gappy(clean, rng) + 80 * (rng.random(SHAPE) < 0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("measure", [complete, gappy, wild])
 def test_intervals_are_calibrated(measure):
     """Errors are correlated within a field, so the tolerance comes from between fields."""

@@ -103,6 +103,15 @@ def test_every_result_shows_itself_and_is_saved_whole(name, tmp_path):
     assert KINDS[name].load(tmp_path).tree.identical(result.tree)
 
 
+@pytest.mark.parametrize("name", ["fit", "comparison", "smoothing"])
+def test_a_result_with_priors_gives_its_model_back(name):
+    lattice, _, measurements = KINDS[name].load(STORED / f"{name}-1-priors.nc").model.args
+    priors = measurements["field"].priors
+    assert (lattice.shape, priors["a"], priors["noise"].scale) == ((12, 14), 0.01, 0.5)
+    with pytest.raises(InputError, match="does not hold its priors"):
+        _ = KINDS[name].load(STORED / f"{name}-1.nc").model
+
+
 def test_damage_is_noticed(tmp_path):
     fit = TearFit.load(STORED / "tear-1.nc")
     content = bytearray((STORED / "tear-1.nc").read_bytes())

@@ -5,15 +5,16 @@ import jax
 import numpy as np
 import pytest
 from numpyro import distributions as dist
+from numpyro.infer.util import log_density
 from scipy import stats
 
-from grenander.inference.cutset.gains import Gains
+from grenander.inference.cutset.component import likelihood_ratios
 from grenander.inference.cutset.surveyed import SurveyComponent
-from grenander.inference.posterior import Posterior
 from grenander.models import stencil
 from grenander.models.curves import cut_numbers, edge_sites
-from grenander.models.cutset import Lattice, survey
+from grenander.models.cutset import Lattice, Measurement, field_model, survey
 from grenander.models.cutset.cuts import cutset_of
+from grenander.models.cutset.measured import FLAWS
 
 VALUES = survey.SurveyParameters(sigma=0.8, a=0.02, noise=0.6, smear=1.5, blur=0.55)
 POSITION = np.log(VALUES[:5])
@@ -36,10 +37,10 @@ class Case:
             1 + rng.random(shape),
         )
         self.field = rng.normal(0, 3, shape) * self.seen
-        self.priors = survey.SurveyParameters(*[dist.LogNormal(0.0, 1.0)] * 5)
-        self.component = SurveyComponent(
-            Lattice(shape, boundary), self.plan, self.field, 1.0, self.priors
-        )
+        priors = dict.fromkeys(VALUES._fields[:5], dist.LogNormal(0.0, 1.0))
+        measurement = Measurement(self.field, priors | dict.fromkeys(FLAWS[1:], 0), 1.0, self.plan)
+        self.component = SurveyComponent(Lattice(shape, boundary), measurement)
+        self.component.mode = POSITION
         self.edges = cut_numbers(shape, [CRACK])
 
     def covariances(self, edges):
@@ -56,6 +57,7 @@ class Case:
         root = np.hstack([root, self.plan.trend.reshape(3, -1).T])
         smeared = (VALUES.smear * self.plan.steepness) ** 2
         noise = VALUES.noise**2 * self.plan.share + self.plan.variance + smeared
+        noise += (3e-3 * VALUES.sigma * (self.plan.roughness - 1)) ** 2
         seen = self.seen.ravel()
         return root @ root.T, (root @ root.T + np.diag(noise.ravel()))[np.ix_(seen, seen)]
 
@@ -72,15 +74,13 @@ def case(request, x64):
 
 def test_the_model_has_the_dense_density(case):
     expected = case.log_likelihood(case.edges) + stats.norm.logpdf(POSITION).sum()
-    # With room for many edges, the determinant too is banded.
-    for capacity in (0, 400):
-        found = case.component.cut_by(case.edges, capacity).log_joint(POSITION)
-        assert found == pytest.approx(expected, abs=1e-8)
-    arguments = jax.device_put(
-        (case.component.cut_by(case.edges).cutset, case.priors, case.plan, case.field)
+    cut = case.component.cut_by(case.edges)
+    assert cut.log_joint(POSITION) == pytest.approx(expected, abs=1e-8)
+    arguments = cut.lattice, cut.cutset, {"field": cut.measurement}
+    stock = jax.jit(lambda sites: log_density(field_model, arguments, {}, sites)[0])
+    assert stock(cut.parameters.values(POSITION)) + POSITION.sum() == pytest.approx(
+        expected, abs=1e-8
     )
-    stock = Posterior(survey.survey_model, case.component.names, arguments)
-    assert stock.log_joint(POSITION) == pytest.approx(expected, abs=1e-8)
 
 
 def test_a_leak_mixes_the_cut_operator_with_the_uncut_one(case):
@@ -93,15 +93,22 @@ def test_a_leak_mixes_the_cut_operator_with_the_uncut_one(case):
     assert log_det == pytest.approx(np.linalg.slogdet(expected)[1])
 
 
-def test_a_new_curve_has_the_dense_gain(case):
+def test_a_new_curve_has_the_dense_likelihood_ratio(case):
     curves = CRACK + np.random.default_rng(1).normal(0, 0.7, (8, 3, 2))
-    cutsets = [cut_numbers(case.shape, [curve]) for curve in curves]
-    expected = [case.log_likelihood(edges) - case.log_likelihood(edges[:0]) for edges in cutsets]
-    scorer = case.component.scorer(POSITION)
-    np.testing.assert_allclose(list(map(scorer.gain, cutsets)), expected, atol=1e-8)
-    gains = Gains(scorer.lattice, [scorer])
-    gains._price = 0  # build the band at once
-    np.testing.assert_allclose(gains(cutsets), expected, atol=1e-8)
+    cutsets = [case.edges[:0], *(cut_numbers(case.shape, [curve]) for curve in curves)]
+    expected = [case.log_likelihood(edges) - case.log_likelihood(case.edges) for edges in cutsets]
+    found = likelihood_ratios([case.component.cut_by(case.edges)])(cutsets)
+    np.testing.assert_allclose(found, expected, atol=1e-8)
+
+
+def test_the_average_information_is_that_of_dense_algebra(case):
+    cut = case.component.cut_by(case.edges)
+    law, covariance = cut.law(POSITION), case.covariances(case.edges)[1]
+    for position in POSITION + 0.01 * np.eye(5):
+        moved = cut.law(position)
+        change = (moved.weighted - law.weighted)[case.seen]
+        found = np.sum(law.whitened_change(moved) ** 2)
+        assert found == pytest.approx(change @ covariance @ change, rel=1e-6)
 
 
 def test_leave_one_out_and_smoothing_match_dense_conditioning(case):

@@ -18,6 +18,7 @@ from grenander.workflow import (
 )
 from grenander.workflow.cli import main
 
+pytestmark = pytest.mark.slow
 TEMPLATE = texture(0)
 
 

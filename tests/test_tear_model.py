@@ -118,7 +118,9 @@ def test_the_step_and_the_draws_are_those_of_the_dense_gaussian(law):
 )
 def test_a_changed_curve_gains_what_the_dense_gaussian_does(law, curve):
     expected = dense_gaussian(law, curve)[2] - dense_gaussian(law, CURVE)[2]
-    assert law.scorer().gain(cut_numbers(SHAPE, [curve])) == pytest.approx(expected, abs=1e-7)
+    assert law.likelihood_ratios()([cut_numbers(SHAPE, [curve])])[0] == pytest.approx(
+        expected, abs=1e-7
+    )
 
 
 def test_the_template_solves_its_normal_equations():

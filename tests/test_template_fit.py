@@ -13,6 +13,7 @@ from grenander.models.template import Component, default_prior, image_model
 from grenander.models.template.defaults import make_splines
 from grenander.workflow import compare_atlases, fit_atlas
 
+pytestmark = pytest.mark.slow
 KINDS = np.arange(60) % 3
 
 

@@ -15,6 +15,7 @@ from grenander.inference.template.transitions import TRANSITIONS, refresh
 from grenander.models.template import AtlasParameters, Component, atlas_model, default_prior
 from grenander.models.template.defaults import make_splines
 
+pytestmark = pytest.mark.slow
 FROZEN = saem.Clock(np.int32(1), np.float32(0))
 
 

@@ -214,6 +214,12 @@ def _field_command(commands: Any, name: str, text: str, draws: str) -> argparse.
     parser.add_argument(
         "--block", type=int, metavar="N", help="gather N×N pixels (default: from the data)"
     )
+    parser.add_argument(
+        "--resolution",
+        type=float,
+        metavar="LENGTH",
+        help="the width over which the instrument smears a jump (default: from the noise)",
+    )
     parser.add_argument("--draws", type=int, metavar="N", help=draws)
     return parser
 

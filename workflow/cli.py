@@ -33,6 +33,9 @@ def _fit(function: str, kind: str, out: Path, overwrite: bool, **options: Any) -
     result = getattr(workflow, function)(**options)
     result.save(out, overwrite=overwrite)
     _announce(result, out)
+    if result.settings.get("interrupted"):
+        sys.stdout.flush()
+        raise KeyboardInterrupt
 
 
 def _join(coordinator: str | None, rank: str | None) -> bool:

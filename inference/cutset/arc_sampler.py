@@ -1,19 +1,27 @@
-"""The posterior of arcs under given gains, by walkers, and its evidence."""
+"""The posterior of arcs under a given likelihood, by chains of walkers, and its evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from grenander.inference.bridge import bridge
-from grenander.inference.cutset.gains import CurveGains
-from grenander.inference.cutset.outline import backwards, landmarks
-from grenander.inference.cutset.proposal import ArcProposal, log_prior_ratio, turned
-from grenander.inference.cutset.walkers import WALKERS, Walkers
-from grenander.inference.diagnostics import CHAINS, Limits, chains_agree
-from grenander.models.curves import edge_numbers, union
+from grenander.inference.cutset.outline import backwards, landmarks, most_typical, within
+from grenander.inference.cutset.proposal import log_prior_ratio, turned
+from grenander.inference.cutset.ratios import CurveLikelihood
+from grenander.inference.cutset.walkers import Walkers
+from grenander.inference.diagnostics import CHAINS, Limits, nested_rhat_and_ess
+from grenander.models.curves import without_repeats
 from grenander.models.cutset.arcs import ArcPrior
 
-_RECORDS_A_DRAW = 5  # the most that the walkers run for
+WALKERS = 64
+TUNING = ((8, 0.6), (10, 0.4), (12, 0.2))  # records, and how fast the moves adapt
+# Nats. Proposals for a long arc may all leave its trench; by how much says nothing of the evidence.
+_NO_OVERLAP = 20.0
+_HOPELESS = 20  # times what R-hat would have to lose, if it fell as it does in chains that mix
+_LEARNED_RECORDS = 40
+_RECORDS_A_DRAW = 1.0  # the most that the walkers run for
+_MONITORED_RECORDS = 60
 
 
 def _as_chains(history: np.ndarray) -> np.ndarray:
@@ -22,90 +30,116 @@ def _as_chains(history: np.ndarray) -> np.ndarray:
 
 
 class ArcSampler:
-    """Call `cool` and `tune`, then `run_for` as often as needed."""
+    """Call `cool`, `tune` and `settle`, which are the warm-up, then `run_for` at will."""
 
     def __init__(
         self,
         rng: np.random.Generator,
-        gains: CurveGains,
+        likelihood: CurveLikelihood,
         prior: ArcPrior,
         starts: Sequence[np.ndarray],
+        on_record: Callable[[], None] | None = None,
+        beside: Sequence[np.ndarray] | None = None,
     ) -> None:
-        self.rng, self.prior, self.shape = rng, prior, gains.lattice.shape
-        self.walkers = Walkers(rng, gains, prior, starts)
+        self.rng, self.prior, self.shape = rng, prior, likelihood.lattice.shape
+        self.walkers = Walkers(rng, likelihood, prior, starts, beside)
+        self.cutsets = self.walkers.cutsets
+        self._walk = partial(self.walkers.run, on_record=on_record)
 
-    def cool(self, hottest: float, records: int = 10) -> None:
-        for heat in np.geomspace(hottest, 1, 2 + round(1.5 * np.log(hottest))):
-            self.history, self.values = self.walkers.run(records, heat=heat, adaptation=1.0)
+    def cool(self, hottest: float, records: int = 4) -> None:
+        """Each chain anneals on its own."""
+        for heat in np.geomspace(hottest, 1, 2 + round(np.log(hottest))):
+            self.history, self.values = self._walk(records, heat=heat, adaptation=1.0)
             self.walkers.regroup(self.values[records // 2 :].mean(axis=0) / heat)
 
-    def tune(self) -> None:
-        for records, adaptation in ((20, 0.6), (25, 0.4), (30, 0.2)):
-            history, values = self.walkers.run(records, adaptation=adaptation)
-            self.walkers.regroup(values.mean(axis=0))
-            self.walkers.learn(history)
-        self.walkers.run(20, adaptation=0.1)
-        self.history, self.values = self.walkers.run(25)
+    def tune(self, stages: Sequence[tuple[int, float]] = TUNING) -> None:
+        for records, adaptation in stages:
+            self.history, self.values = self._walk(records, adaptation=adaptation)
+            self.walkers.regroup(self.values[records // 2 :].mean(axis=0))
+            self.walkers.learn(self.history)
 
-    def typical_edges(self) -> np.ndarray:
-        return self.walkers.cutsets()[np.argsort(self.walkers.values)[WALKERS * 3 // 4]]
+    def settle(self) -> None:
+        """The end of the warm-up. The first draws that follow are kept."""
+        records = len(self.values)
+        self._walk(records // 4, adaptation=0.1)
+        self.history, self.values = self._walk(records)
 
     def run_for(self, draws: int) -> None:
-        """As long as makes `draws` for each chain worth over half as many."""
-        self._run(max(len(self.values) // 4, draws // 2 - len(self.values), 10))
-        while len(self.values) < _RECORDS_A_DRAW * draws and not self._mixed(draws):
-            self._run(len(self.values) // 3)
+        """Until `draws` for each chain are worth a quarter as many, or that seems out of reach.
+
+        Where the draws gain little, they have likely met modes that the jumps do not know. They
+        then count as warm-up, and are dropped.
+        """
+        limits, budget = Limits(1 + 4 / draws, 1.1 * draws), int(_RECORDS_A_DRAW * draws)
+        self._run(max(draws // 20 - len(self.values), 5))
+        while budget > 0:
+            rhat, ess = self.convergence()
+            if rhat <= limits.rhat and ess >= limits.ess:
+                break
+            records = len(self.values)
+            if (rhat**2 - 1) * records > _HOPELESS * (limits.rhat**2 - 1) * (budget + records):
+                break
+            if ess < limits.ess / 3 and budget > 3 * records:
+                self.walkers.learn(self.history[:: records // _LEARNED_RECORDS + 1])
+                self._walk(5, adaptation=0.1)
+                self.history, self.values = self._walk(records := int(1.5 * records))
+            else:
+                self._run(records := records // 3 + 1)
+            budget -= records
 
     def _run(self, records: int) -> None:
-        history, values = self.walkers.run(records)
+        history, values = self._walk(records)
         self.history = np.concatenate([self.history, history])
         self.values = np.concatenate([self.values, values])
 
-    def cutsets(self, positions: np.ndarray) -> list[np.ndarray]:
-        """The edges that each of (draw, arc, coordinate) cuts."""
-        edges = [
-            edge_numbers(self.shape, self.prior.placed(one)[0]) for one in positions.swapaxes(0, 1)
-        ]
-        return list(map(union, zip(*edges, strict=True)))
+    def convergence(self) -> tuple[float, float]:
+        """The worst nested R-hat and the least ESS, of the arcs' ends and lengths."""
+        kept = self.history[:: len(self.history) // _MONITORED_RECORDS + 1].swapaxes(0, 1)
+        points = self.points(self._from_one_end(np.concatenate(kept)))
+        marks = landmarks(within(self.shape, points))
+        return nested_rhat_and_ess(marks.reshape(*kept.shape[:2], -1))
 
-    def thinned(self, draws: int) -> tuple[np.ndarray, np.ndarray]:
-        """Positions, all from the same end, and their gains: chain after chain."""
-        chosen = np.linspace(0, self.values.size // CHAINS - 1, draws).round().astype(int)
-        positions = np.concatenate(_as_chains(self.history)[:, chosen])
+    def _from_one_end(self, positions: np.ndarray) -> np.ndarray:
         for arc in positions.swapaxes(0, 1):
             arc[:] = turned(self.prior, arc, backwards(self.prior.offsets(arc)))
+        return positions
+
+    def thinned(self, draws: int) -> tuple[np.ndarray, np.ndarray]:
+        """Positions, all from the same end, and their log likelihoods: chain after chain."""
+        chosen = np.linspace(0, self.values.size // CHAINS - 1, draws).round().astype(int)
+        positions = self._from_one_end(np.concatenate(_as_chains(self.history)[:, chosen]))
         return positions, _as_chains(self.values)[:, chosen].ravel()
 
     def points(self, positions: np.ndarray) -> np.ndarray:
         points = self.prior.placed(np.concatenate(positions))[0]
         return points.reshape(*positions.shape[:2], -1, 2)
 
-    def _mixed(self, draws: int) -> bool:
-        marks = landmarks(self.points(self.thinned(2 * draws)[0]))
-        return chains_agree(
-            marks.reshape(CHAINS, 2 * draws, -1), Limits(1 + 2.8 / draws, 2.2 * draws)
-        )
+    def typical(self) -> list[np.ndarray]:
+        """Each arc as x + i y, in the most typical of the more likely draws."""
+        positions, values = self.thinned(50)
+        positions = positions[values >= np.quantile(values, 0.75)]
+        points = self.points(positions)
+        arcs = points[most_typical(self.shape, self.cutsets(positions), points)]
+        return [without_repeats(arc @ [1, 1j]) for arc in arcs]
 
-    def evidence(self, offers: int) -> tuple[float, float]:
-        """log of the prior mean of exp(gain).
+    def evidence(self, proposals: int) -> tuple[float, float]:
+        """The log of the likelihood's prior mean, and its standard error.
 
         Half of the walkers fit the proposal and the others test it, then they change places. Had
         the same walkers done both, slow mixing would pass for a narrow posterior.
         """
-        kept, estimates = slice(None, None, len(self.values) // 400 + 1), []
-        for half in (np.arange(WALKERS) % 2 == side for side in (0, 1)):
+        kept, estimates = slice(None, None, self.values.size // 6000 + 1), []
+        for half in (np.arange(self.walkers.count) % 2 == side for side in (0, 1)):
             fitted, held = self.history[kept, half], _as_chains(self.history[kept, ~half])
-            proposals = [ArcProposal(self.prior, one) for one in np.moveaxis(fitted, 2, 0)]
-            ratios = log_prior_ratio(proposals, np.concatenate(held).swapaxes(0, 1))
+            laws = self.walkers.proposals(fitted)
+            ratios = log_prior_ratio(laws, np.concatenate(held).swapaxes(0, 1))
             on_chains = _as_chains(self.values[kept, ~half]) + ratios.reshape(CHAINS, -1)
-            offered = np.stack([proposal.draw(self.rng, offers // 2) for proposal in proposals])
-            cutsets = self.cutsets(offered.swapaxes(0, 1))
-            gains = [
-                self.walkers.gains(cutsets[i : i + WALKERS])
-                for i in range(0, len(cutsets), WALKERS)
-            ]
-            estimates.append(
-                bridge(on_chains, np.concatenate(gains) + log_prior_ratio(proposals, offered))
-            )
+            proposed = np.stack([law.draw(self.rng, proposals // 2) for law in laws])
+            on_proposals = log_prior_ratio(laws, proposed)
+            (possible,) = np.isfinite(on_proposals).nonzero()
+            on_proposals[possible] += self.walkers.weigh(proposed.swapaxes(0, 1)[possible])[1]
+            floor = min(np.quantile(on_chains, 0.1), self.values.max()) - _NO_OVERLAP
+            estimates.append(bridge(on_chains, np.fmax(on_proposals, floor)))
         values, errors = np.transpose(estimates)
+        values = values.clip(None, self.values.max())  # a mean is no more than its largest term
         return values.mean(), float(np.maximum(np.hypot(*errors), np.ptp(values))) / 2

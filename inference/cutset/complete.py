@@ -1,23 +1,30 @@
-"""A component that is seen at every site with the same noise, and so has a spectral solver."""
+"""A plain component that is seen at every site with the same noise: the spectral solver."""
 
+import math
 from functools import partial
-from typing import NamedTuple
+from typing import Self
 
 import jax
 import numpy as np
 from jax import Array
 
+from grenander.inference import modes
 from grenander.inference.cutset.component import Component
-from grenander.inference.posterior import Posterior
-from grenander.models.cutset import Cutset, FieldParameters, FieldPriors, Lattice, density, operator
-from grenander.models.cutset.cuts import cutset_of
-from grenander.models.cutset.model import cutset_model, priors_from_data, roughness
-from grenander.models.errors import InputError
+from grenander.inference.cutset.parameters import IMPOSSIBLE
+from grenander.inference.cutset.ratios import Block, CutSystem, EdgeMatrix, differences
+from grenander.models.curves import edge_sites
+from grenander.models.cutset import Cutset, FieldParameters, Lattice, Measurement, density
+from grenander.models.cutset.exact import fixed_log_density
+from grenander.models.cutset.measured import plain_parameters
+from grenander.models.cutset.model import FieldPriors
 
+_PLAIN = ("sigma", "a", "noise", "blur")
+_LAYOUT = [[0, 1], [1, 2]]  # of the couplings between f and L f
 _BATCH_VALUES = 5 * 2**20
+_ROWS, _COLUMNS = 64, 1024  # of edges in one look-up, so that it is compiled once
 
-_uncut_field = jax.jit(density.uncut_field, static_argnums=0)
-_green_table = jax.jit(operator.green_table, static_argnums=0)
+_edge_system = jax.jit(density.edge_system, static_argnums=0)
+_entries = jax.jit(Lattice.edge_entries, static_argnums=0)
 _precision_times = jax.jit(density.precision_times)
 _diagonals = {
     False: jax.jit(density.precision_diagonal),
@@ -25,33 +32,10 @@ _diagonals = {
 }
 
 
-@jax.jit
-def _gain(cutset: Cutset, green: Array, uncut: density.UncutField) -> Array:
-    return operator.cut_log_det(cutset, green) + density.cut_log_density(cutset, uncut)
-
-
-@jax.jit
-def _systems(cutset: Cutset, green: Array, uncut: density.UncutField) -> tuple:
-    return operator.capacitance(cutset, green), *density.cut_system(cutset, uncut)
-
-
-class SpectralScorer(NamedTuple):
-    """A new curve costs the same whatever the size of the lattice."""
-
-    lattice: Lattice
-    green: Array
-    uncut: density.UncutField
-
-    def gain(self, edges: np.ndarray) -> Array:
-        return _gain(cutset_of(self.lattice, edges), self.green, self.uncut)
-
-    def systems(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        count = len(edges)  # padded to a power of two, since each capacity costs a compilation
-        cutset = cutset_of(self.lattice, edges, max(256, 1 << (count - 1).bit_length()))
-        capacitance, core, vector = map(np.asarray, _systems(cutset, self.green, self.uncut))
-        core = core.reshape(2, cutset.capacity, 2, -1)[:, :count, :, :count]
-        vector = vector.reshape(2, -1)[:, :count].ravel()
-        return capacitance[:count, :count], core.reshape(2 * count, -1), vector
+@partial(jax.jit, static_argnums=0)
+def _coupled(lattice: Lattice, spectra: Array, fields: Array) -> Array:
+    pairs = spectra[np.array(_LAYOUT)] * lattice.to_spectrum(fields)[None]
+    return lattice.from_spectrum(pairs.sum(axis=1))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -70,40 +54,102 @@ def _error_draws(key: Array, cutset: Cutset, parameters: FieldParameters) -> Arr
     return parameters.noise**2 * density.precision_times(cutset, parameters, field) - noise
 
 
+def _uncut_block(lattice: Lattice, tables: Array, layout: list[list[int]]) -> Block:
+    """`layout` says which table stands between each two of an edge's rows."""
+
+    def chunks(edges: np.ndarray, size: int) -> np.ndarray:
+        padded = np.pad(edges, (0, -len(edges) % size))
+        return edge_sites(lattice.shape, padded).reshape(-1, size, 2, 2)
+
+    def block(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        found = np.block(
+            [
+                [
+                    np.asarray(_entries(lattice, tables, rows, columns))
+                    for columns in chunks(second, _COLUMNS)
+                ]
+                for rows in chunks(first, _ROWS)
+            ]
+        )[:, : len(first), : len(second)]
+        return found[layout].transpose(2, 0, 3, 1).reshape(len(layout) * len(first), -1)
+
+    return block
+
+
+def _after_cut(block: Block, cut: np.ndarray, own_terms: np.ndarray) -> tuple[Block, np.ndarray]:
+    """The block once these edges are cut, and the inverse of their system.
+
+    It is the Schur complement of that system, to which each edge adds its `own_terms`.
+    """
+    if not len(cut):
+        return block, np.zeros((0, 0))
+    inverse = np.linalg.inv(block(cut, cut) + np.kron(np.eye(len(cut)), own_terms))
+    known = dict[int, np.ndarray]()
+
+    def to_cut(edges: np.ndarray) -> np.ndarray:
+        if new := [edge for edge in edges.tolist() if edge not in known]:
+            known.update(zip(new, np.split(block(np.array(new), cut), len(new)), strict=True))
+        return np.concatenate([known[edge] for edge in edges.tolist()])
+
+    def cut_block(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return block(first, second) - to_cut(first) @ inverse @ to_cut(second).T
+
+    return cut_block, inverse
+
+
 class CompleteComponent(Component):
     """A free field's level is unknown, so it should come with its mean taken off."""
 
-    def __init__(self, field: np.ndarray, boundary: str, priors: FieldPriors | None = None) -> None:
-        if priors is not None and priors.smear is not None:
-            raise InputError("A field with smear is sampled as a SurveyComponent.")
-        priors = jax.device_put(priors or priors_from_data(field))
-        super().__init__(
-            Lattice(field.shape, boundary), priors, jax.device_put(field), roughness(field)
-        )
+    def __init__(self, lattice: Lattice, measurement: Measurement) -> None:
+        super().__init__(lattice, measurement)
+        self.field = jax.device_put(measurement.field)
+        self._level = plain_parameters(self.parameters.values(self.mode), self.field).offset_sd
+
+    def _values(self, position: np.ndarray) -> FieldParameters:
+        values = self.parameters.values(position)
+        sigma, a, noise, blur = (float(values[name]) for name in _PLAIN)
+        return FieldParameters(sigma, a, noise, blur, self._level)
+
+    @property
+    def cost(self) -> float:
+        return 0.3 + 1e-4 * self.lattice.size + 2e-7 * self.cutset.capacity**3
 
     def log_joint(self, position: np.ndarray) -> float:
-        arguments = (self.cutset, self.priors, self.field)
-        return Posterior(cutset_model, self.names, arguments).log_joint(position)
-
-    def _parameters(self, position: np.ndarray) -> FieldParameters:
-        return FieldParameters(*self.parameters(position))
-
-    def scorer(self, position: np.ndarray) -> SpectralScorer:
-        parameters = self._parameters(position)
-        uncut = _uncut_field(self.lattice, parameters, self.field)
-        return SpectralScorer(self.lattice, _green_table(self.lattice, parameters.a), uncut)
-
-    def forcing(self, position: np.ndarray) -> np.ndarray:
-        return np.asarray(
-            _forcing(self.lattice, self._parameters(position), self.weighted(position))
+        value = float(
+            fixed_log_density(self.cutset, FieldPriors(*self._values(position)), self.field)
         )
+        value += self.parameters.log_priors(position).sum()
+        return value if math.isfinite(value) else IMPOSSIBLE
+
+    def fitted(self, iterations: int = 40) -> Self:
+        mode, curvature, value = modes.climb(self.log_joint, self.mode, iterations)
+        return self._with_mode(mode, curvature, value)
+
+    def cut_system(self) -> CutSystem:
+        lattice, cut, across = self.lattice, self.edges, differences(self.lattice)
+        spectra, tables, fields = _edge_system(lattice, self._values(self.mode), self.field)
+        green, _ = _after_cut(_uncut_block(lattice, tables[..., 3:], [[0]]), cut, -4 * np.eye(1))
+        uncut = _uncut_block(lattice, tables[..., :3], _LAYOUT)
+        covariance, inverse = _after_cut(uncut, cut, -4 * np.eye(2)[::-1])
+        steps = across @ np.asarray(fields).reshape(2, -1).T
+        dipoles = across[cut].T @ (inverse @ steps[cut].ravel()).reshape(-1, 2)
+        changes = _coupled(lattice, spectra, dipoles.T.reshape(2, *lattice.shape))
+        return CutSystem(
+            EdgeMatrix(lattice, 1, green),
+            EdgeMatrix(lattice, 2, covariance),
+            steps - across @ np.asarray(changes).reshape(2, -1).T,
+        )
+
+    def forcing(self) -> np.ndarray:
+        values = self._values(self.mode)
+        return np.asarray(_forcing(self.lattice, values, self.weighted(self.mode)))
 
     def weighted(self, position: np.ndarray, field: np.ndarray | None = None) -> np.ndarray:
         values = self.field if field is None else field
-        return np.asarray(_precision_times(self.cutset, self._parameters(position), values))
+        return np.asarray(_precision_times(self.cutset, self._values(position), values))
 
     def diagonal(self, position: np.ndarray, *, rough: bool = False) -> np.ndarray:
-        return np.asarray(_diagonals[rough](self.cutset, self._parameters(position)))
+        return np.asarray(_diagonals[rough](self.cutset, self._values(position)))
 
     def diagonal_cost(self) -> float:
         columns = 2 * self.cutset.capacity
@@ -112,9 +158,9 @@ class CompleteComponent(Component):
     def smoothed(
         self, position: np.ndarray, seed: int, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        parameters = self._parameters(position)
-        mean = np.asarray(self.field) - np.square(parameters.noise) * self.weighted(position)
+        values = self._values(position)
+        mean = np.asarray(self.field) - np.square(values.noise) * self.weighted(position)
         batches = -(-count * self.lattice.size // _BATCH_VALUES)  # each shares its factorisations
         keys = jax.random.split(jax.random.key(seed), (batches, -(-count // batches)))
-        errors = [_error_draws(one, self.cutset, parameters) for one in keys]
+        errors = [_error_draws(batch, self.cutset, values) for batch in keys]
         return mean, mean + np.concatenate(errors)[:count]

@@ -1,170 +1,228 @@
-"""The joint posterior of unknown arcs and a field's parameters, and its evidence.
+"""The joint posterior of curves and a field's parameters, and its evidence.
 
-Walkers sample the arcs at fixed parameters, where a curve is cheap. Each of their draws is then
-offered parameters of its own, and weighed by the full model (Vihola, Helske and Franks call this
-importance-corrected MCMC). A large field settles its parameters, so the weights are nearly even.
+Walkers sample unknown arcs at fixed parameters, where a curve is cheap. Their draws then get
+parameters of their own, and are weighed by the full model (importance-corrected MCMC: Vihola,
+Helske and Franks, 2020). A large field settles its parameters. Where all the weights would be
+costly, and a sample of them is nearly even, the draws are kept as they are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from grenander.inference.cutset import starts
-from grenander.inference.cutset.arc_sampler import ArcSampler
-from grenander.inference.cutset.component import Component
-from grenander.inference.cutset.outline import landmarks, most_typical
-from grenander.inference.cutset.parameters import (
-    OFFERS,
-    ParameterSampler,
-    can_converge,
-    resampled,
-    sample_parameters,
-)
-from grenander.inference.cutset.search import Candidate
-from grenander.inference.cutset.walkers import WALKERS
-from grenander.inference.diagnostics import CHAINS, Limits, chains_agree, rhat_and_ess
-from grenander.inference.importance import Evidence, estimate_evidence
-from grenander.models.curves import union, without_repeats
+from grenander.inference.cutset import selection
+from grenander.inference.cutset.arc_sampler import TUNING, WALKERS, ArcSampler
+from grenander.inference.cutset.component import Component, fit_all, likelihood_ratios
+from grenander.inference.cutset.outline import most_typical
+from grenander.inference.cutset.parameter_sampler import ParameterSampler, resampled
+from grenander.inference.cutset.selection import Hypothesis
+from grenander.inference.cutset.starts import starting_positions
+from grenander.inference.diagnostics import CHAINS, MAX_PARETO_K
+from grenander.inference.importance import Evidence, effective_size, estimate_evidence
+from grenander.inference.progress import Progress
+from grenander.models.curves import padded
 from grenander.models.cutset.arcs import ArcPrior
 
-_GAIN_AN_EDGE = 10.0  # nats; annealing starts as hot as this
-_IDLE = 5.0  # nats of gain, which would not pay for an arc's place
-_HOPELESS = Limits(1.05, 100)  # walkers that disagree so much would not be mended
+LEAST_EFFECTIVE_DRAWS = 100  # leave a mean with a tenth of a standard deviation of error
+WORK = 3.0  # of `sample_arcs`, for `Progress`: a search for one arc is 1
+STEPS = 20  # of weighing one component, for `Progress`
+_CHEAP = 1.0  # milliseconds: where a weight costs more, only a sample of them is looked at first
+_SAMPLED_WEIGHTS = 64
+_EVEN = 0.7  # the effective share of weights that need not be applied
+_MULTIPLE = 4  # of the walkers, once they have searched: many short runs are cheaper than few long
+_WORTH_A_FIT = 5.0  # nats by which the chains have bettered the search
+
+
+class Convergence(NamedTuple):
+    """The first two are the worst over unknown arcs' ends and lengths, and NaN for given curves."""
+
+    rhat: float
+    ess: float
+    effective_draws: float  # behind the importance weights, and at most those that are kept
 
 
 class FamilySample(NamedTuple):
+    components: Sequence[Component]
     positions: np.ndarray  # (chain, draw, arc, coordinate), as the prior has them
     points: np.ndarray  # (chain, draw, arc, vertex, x y); the last vertex repeats as padding
     cutsets: list[np.ndarray]  # `edge_numbers`, chain after chain
-    parameters: list[np.ndarray]  # for each component, (chain, draw, site) logarithms
+    parameters: list[np.ndarray]  # for each component, (chain, draw, coordinate) positions
+    integrated: list[dict[str, np.ndarray]]  # (chain, draw), of `Component.integrated`
     lp: np.ndarray  # the log joint density of field and parameters, given the arcs
     evidence: Evidence
+    convergence: Convergence
 
-    def monitored(self) -> np.ndarray:
-        """(chain, draw, quantity): what the chains must agree on."""
-        marks = landmarks(self.points).reshape(*self.lp.shape, -1)
-        return np.concatenate([marks, *map(np.exp, self.parameters)], axis=-1)
-
-    def typical(self, shape: tuple[int, ...]) -> int:
+    @property
+    def typical(self) -> int:
         """An index into `cutsets`."""
+        shape = self.components[0].lattice.shape
         return most_typical(shape, self.cutsets, np.concatenate(self.points))
 
 
-class FamilySampler:
-    """Warms up on construction. `sample` may be called again, and runs on from where it was."""
-
-    def __init__(
-        self,
-        rng: np.random.Generator,
-        components: Sequence[Component],
-        prior: ArcPrior,
-        sketch: starts.Sketch,
-    ) -> None:
-        self.rng, self.components, self.prior = rng, components, prior
-        self.shape, self.parameters = components[0].lattice.shape, sketch.parameters
-        self.count = len(sketch.arcs)
-        typical = self._warm_up(sketch)
-        self.samplers = [
-            ParameterSampler(rng, one, typical, [position])
-            for one, position in zip(components, self.parameters, strict=True)
-        ]
-
-    def _warm_up(self, sketch: starts.Sketch) -> np.ndarray:
-        """Returns a typical cutset."""
-        gains, positions = starts.gains_at(self.components, self.parameters), []
-        for index in range(self.count):
-            others = sketch.without(index)
-            rivals = sketch.arcs[index][: None if index + 1 == self.count else 1]
-            positions.append(
-                starts.starting_positions(
-                    self.rng, gains, self.prior, rivals, others.edges(self.shape)
-                )
-            )
-        self.arcs = arcs = ArcSampler(self.rng, gains, self.prior, positions)
-        edges = max(map(len, arcs.walkers.cutsets()))
-        arcs.cool(max(arcs.walkers.values.max() / (_GAIN_AN_EDGE * edges + 20), 1))
-        self.parameters = starts.best_parameters(
-            self.components, arcs.typical_edges(), self.parameters
-        )
-        arcs.walkers.use(starts.gains_at(self.components, self.parameters))
-        arcs.tune()
-        return arcs.typical_edges()
-
-    def without_idle_arc(self) -> starts.Sketch | None:
-        """The others, if one arc has been left with nothing to explain."""
-        walkers, none = self.arcs.walkers, [union([])] * WALKERS
-        rest = np.array([walkers.gains.direct(walkers.cutsets(arc, none)) for arc in walkers.arcs])
-        if np.median(walkers.values - rest.max(axis=0)) > _IDLE:
-            return None
-        idle, best = np.unravel_index(rest.argmax(), rest.shape)
-        arcs = self.prior.placed(self.arcs.history[-1, best])[0] @ [1, 1j]
-        lines = [[Candidate(without_repeats(one), 0.0)] for one in arcs]
-        return starts.Sketch(lines, self.parameters).without(int(idle))
-
-    def sample(self, draws: int, offers: int = OFFERS[0]) -> FamilySample:
-        """`draws` for each chain."""
-        self.arcs.run_for(draws)
-        log_evidence, error = self.arcs.evidence(1000 + 10 * draws)
-        positions, values = self.arcs.thinned(draws)
-        cutsets = self.arcs.cutsets(positions)
-        offered = [sampler.offer(cutsets, offers) for sampler in self.samplers]
-        means = [special.logsumexp(one.log_weights, axis=1, b=1 / offers) for one in offered]
-        log_weights = (sum(means) - values).reshape(CHAINS, draws)
-        mean, mean_error, pareto_k = estimate_evidence(log_weights.ravel())
-        worth = float(rhat_and_ess(log_weights)[1])
-        mean_error *= max(log_weights.size / max(worth, 1.0), 1.0) ** 0.5
-        kept = resampled(self.rng, log_weights, draws)
-        parameters, lp = [], np.zeros(kept.shape)
-        for one in offered:
-            chosen = (one.log_weights[kept] + self.rng.gumbel(size=(*kept.shape, offers))).argmax(
-                -1
-            )
-            parameters.append(one.positions[kept, chosen])
-            lp += one.log_joints[kept, chosen]
-        return FamilySample(
-            positions[kept],
-            self.arcs.points(positions)[kept],
-            [cutsets[row] for row in kept.ravel()],
-            parameters,
-            lp,
-            Evidence(log_evidence + mean, float(np.hypot(error, mean_error)), pareto_k),
-        )
-
-    def converged_sample(self, draws: int) -> FamilySample:
-        """If the chains disagree after the correction, a longer run and more offers follow."""
-        for offers in OFFERS[:2]:
-            found = self.sample(draws, offers)
-            if not can_converge(draws) or chains_agree(found.monitored(), Limits()):
-                break
-            if not chains_agree(landmarks(found.points).reshape(CHAINS, draws, -1), _HOPELESS):
-                break
-            for sampler in self.samplers:
-                sampler.improve()
-        return found
+def _integrated(
+    rng: np.random.Generator, components: Sequence[Component], draws: int
+) -> list[dict[str, np.ndarray]]:
+    return [
+        {name: law.draw(rng, (CHAINS, draws)) for name, law in component.integrated.items()}
+        for component in components
+    ]
 
 
-def fixed_sample(
+class _Curves(NamedTuple):
+    """Draws of the curves, chain after chain."""
+
+    positions: np.ndarray
+    points: np.ndarray
+    cutsets: list[np.ndarray]
+    log_likelihoods: np.ndarray  # under which they were drawn
+
+
+def _weighed(
     rng: np.random.Generator,
     components: Sequence[Component],
-    edges: np.ndarray,
+    draw_curves: Callable[[int], _Curves],
     draws: int,
-    near: Sequence[np.ndarray] = (),
-    capacity: int = 0,
+    progress: Progress,
 ) -> FamilySample:
-    """Given edges are a family with no unknown arcs, under which the components are independent."""
-    firsts = [[start] for start in near] or [[]] * len(components)
-    samples = [
-        sample_parameters(rng, one, edges, draws, each, capacity)
-        for one, each in zip(components, firsts, strict=True)
-    ]
-    values, errors, pareto_ks = np.transpose([one.evidence for one in samples])
+    """The evidence is relative to that of the curves' own likelihood."""
+    samplers = [ParameterSampler(rng, component, progress.step) for component in components]
+    is_costly = sum(component.cost for component in components) > _CHEAP
+    least = min(LEAST_EFFECTIVE_DRAWS, 2 * draws)
+    plans = [(2 * draws * times, False) for times in (1, 1, 2)]
+    if is_costly:
+        fewer = max(least, draws // 4)
+        plans = [(draws, True), (draws, True), (fewer, False), (2 * fewer, False)]
+    for attempt, (count, is_sampled) in enumerate(plans):
+        for sampler in samplers if attempt else ():
+            sampler.improve()
+        curves = draw_curves(count)
+        positions, log_densities = zip(*(one.draw(CHAINS * count) for one in samplers), strict=True)
+        rows = np.arange(CHAINS * count)
+        if is_sampled:
+            rows = np.unique(np.linspace(0, rows[-1], _SAMPLED_WEIGHTS).astype(int))
+        log_proposals = curves.log_likelihoods + np.sum(log_densities, axis=0)
+        log_joints = sum(
+            sampler.log_joints([curves.cutsets[row] for row in rows], own[rows])
+            for sampler, own in zip(samplers, positions, strict=True)
+        )
+        log_weights = log_joints - log_proposals[rows]
+        evidence, effective = estimate_evidence(log_weights), effective_size(log_weights)
+        needed = _EVEN * len(rows) if is_sampled else least
+        if evidence.pareto_k <= MAX_PARETO_K and effective >= needed:
+            break
+    if is_sampled:
+        kept, lp = np.arange(CHAINS * draws).reshape(CHAINS, -1), log_proposals + evidence[0]
+        lp[rows], effective = log_joints, effective * kept.size / len(rows)
+    else:
+        kept, lp = resampled(rng, log_weights.reshape(CHAINS, -1), draws), log_joints
     return FamilySample(
-        np.zeros((CHAINS, draws, 0, 5)),
-        np.zeros((CHAINS, draws, 0, 2, 2)),
-        [edges] * (CHAINS * draws),
-        [one.positions for one in samples],
-        np.sum([one.lp for one in samples], axis=0),
-        Evidence(values.sum(), float(np.linalg.norm(errors)), pareto_ks.max()),
+        components,
+        curves.positions[kept],
+        curves.points[kept],
+        [curves.cutsets[row] for row in kept.ravel()],
+        [own[kept] for own in positions],
+        _integrated(rng, components, draws),
+        lp[kept],
+        evidence,
+        Convergence(np.nan, np.nan, min(effective, kept.size)),
+    )
+
+
+def sample_parameters(
+    rng: np.random.Generator, components: Sequence[Component], draws: int, progress: Progress
+) -> FamilySample:
+    """Under the edges that the components were fitted under. `draws` are for each chain."""
+
+    def the_same(count: int) -> _Curves:
+        count *= CHAINS
+        no_arcs = np.zeros((count, 0, 5)), np.zeros((count, 0, 2, 2))
+        return _Curves(*no_arcs, [components[0].edges] * count, np.zeros(count))
+
+    return _weighed(rng, components, the_same, draws, progress)
+
+
+def _independent_starts(
+    rng: np.random.Generator, hypothesis: Hypothesis, prior: ArcPrior, index: int
+) -> np.ndarray:
+    """Of one arc, given the others. The first chain's search is the one that found it."""
+    lines, shape = hypothesis.lines, hypothesis.ratios.lattice.shape
+    others = selection.edges_of(shape, lines[:index] + lines[index + 1 :])
+    ridges = selection.ridges_given(hypothesis.components, others)
+    likelihood = hypothesis.ratios.given(others)
+    searches = [[lines[index]], *(ridges.search(rng, further=False) for _ in range(CHAINS - 1))]
+    return np.concatenate(
+        [starting_positions(rng, likelihood, prior, found, WALKERS // CHAINS) for found in searches]
+    )
+
+
+def _warmed_up(
+    rng: np.random.Generator, hypothesis: Hypothesis, prior: ArcPrior, progress: Progress
+) -> tuple[ArcSampler, Sequence[Component]]:
+    arcs, components, ratios = hypothesis
+    starts = [_independent_starts(rng, hypothesis, prior, index) for index in range(len(arcs))]
+    sampler = ArcSampler(rng, ratios, prior, starts, progress.step)
+    sampler.cool(selection.first_heat(sampler.walkers.values))
+    sampler.tune(TUNING[:1])
+    edges = selection.edges_of(ratios.lattice.shape, sampler.typical())
+    if abs(ratios([edges])[0]) > _WORTH_A_FIT:
+        components = fit_all(components, edges)
+        sampler.walkers.use(likelihood_ratios(components))
+    sampler.walkers.multiply(_MULTIPLE)
+    sampler.tune(TUNING[1:])
+    sampler.settle()
+    return sampler, components
+
+
+def sample_arcs(
+    rng: np.random.Generator,
+    hypothesis: Hypothesis,
+    prior: ArcPrior,
+    draws: int,
+    progress: Progress,
+    after: float = 0.0,
+) -> FamilySample:
+    """As many arcs as the hypothesis has, from this prior. `draws` are for each chain."""
+    progress.stage("Warming up", 1, 110, after=after + 2)
+    arcs, components = _warmed_up(rng, hypothesis, prior, progress)
+    progress.stage("Drawing arcs", 1, draws // 3, after=after + 1)
+    arcs.run_for(draws)
+    log_volume, volume_error = arcs.evidence(400 + 2 * draws)
+
+    def thinned(count: int) -> _Curves:
+        positions, values = arcs.thinned(count)
+        values = values - arcs.walkers.log_crowding(positions)
+        return _Curves(positions, arcs.points(positions), arcs.cutsets(positions), values)
+
+    progress.stage("Weighing parameters", 1, STEPS * len(components), after=after)
+    typical = selection.edges_of(arcs.shape, arcs.typical())
+    components = [component.cut_by(typical) for component in components]
+    sample, (rhat, ess) = _weighed(rng, components, thinned, draws, progress), arcs.convergence()
+    correction, error, pareto_k = sample.evidence
+    return sample._replace(
+        evidence=Evidence(log_volume + correction, float(np.hypot(volume_error, error)), pareto_k),
+        convergence=sample.convergence._replace(rhat=rhat, ess=min(ess, CHAINS * draws)),
+    )
+
+
+def sample_so_far(rng: np.random.Generator, hypothesis: Hypothesis) -> FamilySample:
+    """Without further work: the search's own draws, and Laplace's approximation for the rest."""
+    arcs, components, ratios = hypothesis
+    points = padded([arc.draws for arc in arcs]).swapaxes(0, 1)
+    size = (CHAINS, len(points) // CHAINS)
+    parameters = [
+        one.mode
+        + rng.normal(size=(*size, len(one.mode))) @ np.linalg.inv(np.linalg.cholesky(one.curvature))
+        for one in components
+    ]
+    return FamilySample(
+        components,
+        np.zeros((*size, len(arcs), 0)),
+        points.reshape(*size, *points.shape[1:]),
+        [selection.edges_of(ratios.lattice.shape, list(draw @ [1, 1j])) for draw in points],
+        parameters,
+        _integrated(rng, components, size[1]),
+        np.full(size, np.nan),
+        hypothesis.evidence,
+        Convergence(np.nan, np.nan, 0.0),
     )

@@ -21,7 +21,7 @@ def standardised(component: Component, position: np.ndarray, *, rough: bool = Fa
 
 
 def pointwise(
-    component: Component, cutsets: Sequence[np.ndarray], positions: np.ndarray, capacity: int = 0
+    component: Component, cutsets: Sequence[np.ndarray], positions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean standardised residuals, and (draw, y, x) log densities, at (draw, site) positions.
 
@@ -29,7 +29,7 @@ def pointwise(
     a large field. It is computed for as many draws as a fixed budget allows; each other draw takes
     it, and its cutset, from the nearest of those.
     """
-    cut = [component.cut_by(edges, max(capacity, *map(len, cutsets))) for edges in cutsets]
+    cut = [component.cut_by(edges, max(map(len, cutsets))) for edges in cutsets]
     rough = np.stack(
         [one.diagonal(each, rough=True) for one, each in zip(cut, positions, strict=True)]
     )

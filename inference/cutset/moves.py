@@ -4,19 +4,21 @@ A move takes positions and a signed size in pixels for each. It returns new posi
 of the ratio of the backward to the forward proposal density.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import fft
 
 from grenander.models.cutset.arcs import COUNT, GENERATOR, ArcPrior, BentArc
 
-Offer = tuple[np.ndarray, np.ndarray | float]
+Proposed = tuple[np.ndarray, np.ndarray | float]
 
 
 class Move(NamedTuple):
-    propose: Callable[[np.random.Generator, np.ndarray, np.ndarray], Offer]
+    propose: Callable[[np.random.Generator, np.ndarray, np.ndarray], Proposed]
     share: float
     size: float | None = None  # fixed for leaps between modes, which are rarely taken
 
@@ -33,7 +35,7 @@ def _vertices(prior: ArcPrior, positions: np.ndarray) -> np.ndarray:
 
 def _translate(
     prior: ArcPrior, turn: complex, _: np.random.Generator, positions: np.ndarray, sizes: np.ndarray
-) -> Offer:
+) -> Proposed:
     """Along the chord, or across it."""
     vertices = _vertices(prior, positions)
     chords = vertices[:, -1] - vertices[:, 0]
@@ -43,7 +45,7 @@ def _translate(
 
 def _about_vertex(
     prior: ArcPrior, column: int, rng: np.random.Generator, positions: np.ndarray, sizes: np.ndarray
-) -> Offer:
+) -> Proposed:
     """A rigid arc scaled, or turned, about one of its vertices."""
     moved = positions.copy()
     moved[:, column] += sizes / prior.median_length
@@ -53,7 +55,7 @@ def _about_vertex(
 
 def _regrow(
     prior: BentArc, rng: np.random.Generator, positions: np.ndarray, sizes: np.ndarray
-) -> Offer:
+) -> Proposed:
     """The last end at another length, with its last few generators drawn from the prior."""
     moved = prior.with_lengths(positions, prior.lengths(positions) + sizes)
     shared = np.minimum(positions[:, COUNT], moved[:, COUNT])
@@ -70,7 +72,7 @@ def _bump(
     rng: np.random.Generator,
     positions: np.ndarray,
     sizes: np.ndarray,
-) -> Offer:
+) -> Proposed:
     """A stretch of about `width` generators pushed aside, while the rest stays."""
     counts, vertices = positions[:, COUNT, None], np.arange(prior.capacity + 1)
     place = rng.random((len(positions), 1))
@@ -85,7 +87,7 @@ def _bump(
 
 def _slide(
     prior: BentArc, _: np.random.Generator, positions: np.ndarray, sizes: np.ndarray
-) -> Offer:
+) -> Proposed:
     """The generators moved along the arc. Odd and even take turns, which preserves volume."""
     moved, counts = positions.copy(), positions[:, COUNT, None]
     headings, inner = moved[:, 5:], prior.index[1:-1]
@@ -98,6 +100,22 @@ def _slide(
     return _shifted(moved, sizes * tangents.sum(axis=1)), 0.0
 
 
+def _scale_wiggles(
+    prior: BentArc, width: float, _: np.random.Generator, positions: np.ndarray, sizes: np.ndarray
+) -> Proposed:
+    """All bends of less than `width` generators made larger or smaller together.
+
+    They share one unknown scale, which moves of one bend at a time would hardly change.
+    """
+    moved, counts = positions.copy(), positions[:, COUNT].astype(int)
+    for count in np.unique(counts).tolist():
+        rows, columns = counts == count, slice(5, 5 + count)
+        spectra = fft.dct(positions[rows, columns], norm="ortho")
+        spectra[:, math.ceil(count / width) :] *= np.exp(sizes[rows, None])
+        moved[rows, columns] = fft.idct(spectra, norm="ortho")
+    return moved, sizes * (counts - np.ceil(counts / width))
+
+
 def moves_for(prior: ArcPrior, generators: float) -> list[Move]:
     """For arcs of about this many generators. Callers turn arcs round, so that both ends move."""
     moves = [Move(partial(_translate, prior, turn), 1) for turn in (1, 1j)]
@@ -105,6 +123,7 @@ def moves_for(prior: ArcPrior, generators: float) -> list[Move]:
         moves += [Move(partial(_about_vertex, prior, column), 2) for column in (3, 4)]
         return [*moves, Move(partial(_about_vertex, prior, 3), 1, 4.0)]
     moves.append(Move(partial(_slide, prior), 3))
+    moves += [Move(partial(_scale_wiggles, prior, width), 1 + generators / 8) for width in (2, 4)]
     moves += [Move(partial(_regrow, prior), 4 + generators / 4, size) for size in (1.0, 3.0, 6.0)]
     for width in 0.7 * 2 ** np.arange(max(np.log2(generators / 1.4), 1)):
         moves.append(Move(partial(_bump, prior, width, False), 0.5 * generators / width))

@@ -1,19 +1,24 @@
-"""Which sites hold outliers: a two-part mixture for the noise, at its most probable labels.
+"""The outliers of `grenander.models.cutset.flaws`, integrated out about their most probable labels.
 
-An outlier keeps its place in the data, with a variance so wide that it moves nothing. The labels
-are settled once, so that every hypothesis is weighed on the same observations.
+Each site's label and size are summed over exactly, given those of all the others. That is the whole
+sum where outliers lie far enough apart not to affect each other.
 """
 
+from copy import copy
+from typing import Self
+
 import numpy as np
+from numpyro.distributions import Distribution
 from scipy import ndimage, stats
 
-from grenander.inference import modes
-from grenander.inference.cutset.surveyed import SurveyComponent
+from grenander.inference.cutset.parameters import GridLaw
+from grenander.models.cutset.flaws import outlier_sd
 from grenander.models.robust import local_median, local_sd, median, robust_sd, windows_of
 
+_SIZES = 13  # points of the quadrature over an outlier's size
 _FALSE_ALARM = 1e-4
-_WILD, _TAME = 4.5, 3.5  # standard deviations at which a site becomes an outlier, and ceases to be
-_ROUNDS = 9
+_LARGEST_GAIN = 15.0  # nats: a label that would gain more is changed next, and counts only then
+_NEIGHBOURHOOD = 5  # sites a side, within which outliers affect each other
 
 
 def unexplained(residuals: np.ndarray, least_sd: float = 0.0) -> np.ndarray:
@@ -26,10 +31,10 @@ def unexplained(residuals: np.ndarray, least_sd: float = 0.0) -> np.ndarray:
 
 
 def by_median(field: np.ndarray) -> np.ndarray:
-    """A first guess that needs no curve, since a median filter keeps steps and ramps.
+    """A first guess that finds blobs, whose sites would vouch for each other one at a time.
 
     Returns each outlier's distance from its neighbours, and zero elsewhere. It must stand out
-    along every line through it, or the banks of a crack would pass for outliers.
+    along every line through it, or the sides of a crack would pass for outliers.
     """
     windows, own = windows_of(field, 3), np.arange(7)
     residuals = field - local_median(field, 3)
@@ -37,31 +42,50 @@ def by_median(field: np.ndarray) -> np.ndarray:
     sizes = np.abs(residuals)
     for line in ((3, own), (own, 3), (own, own), (own, own[::-1])):
         sizes = np.fmin(sizes, 1.2 * np.abs(field - median(windows[..., *line], 3)))
-    inner = np.pad(np.ones(np.subtract(field.shape, 2), bool), 1)  # on a border, slopes mislead
-    return np.where((sizes > 6 * spread) & inner, residuals, 0.0)
+    return np.where(sizes > 6 * spread, residuals, 0.0)
 
 
-def relabelled(
-    component: SurveyComponent, edges: np.ndarray, start: np.ndarray
-) -> tuple[SurveyComponent, np.ndarray]:
-    """Outliers as the model sees them when these edges are cut, by iterated conditional modes.
+class Outliers:
+    """The further `variance` at each site, and the law of the rate."""
 
-    Also the parameters' mode, as last found.
-    """
-    starts = [start]
-    for turn in range(_ROUNDS):
-        cut, was_wild = component.cut_by(edges), component.wild != 0
-        if turn % 3 == 0:
-            starts = [modes.find_modes(cut.log_joint, starts, modes.ROUGH)[0].position]
-        with np.errstate(all="ignore"):
-            variances = 1 / cut.diagonal(starts[0])
-            errors = cut.weighted(starts[0]) * variances
-            scores = errors / np.sqrt(variances - component.wild_variance)
-        sizes = np.nan_to_num(np.abs(scores) / np.maximum(local_sd(scores), 1))
-        # An outlier makes its neighbours look wrong too, so only the worst of them is taken.
-        worst = sizes == ndimage.maximum_filter(sizes * ~was_wild, 3)
-        wild = np.where(was_wild, sizes > _TAME, worst & (sizes > _WILD))
-        component = component.with_outliers(np.where(wild, errors, 0.0))
-        if (wild == was_wild).all():
-            break
-    return component, starts[0]
+    def __init__(self, field: np.ndarray, scale: float, prior: Distribution | float) -> None:
+        """`field` is NaN where there are no data."""
+        self._seen = np.isfinite(field)
+        self._variances = outlier_sd((np.arange(_SIZES) + 0.5) / _SIZES, scale) ** 2
+        self._prior = self.posterior = GridLaw.of(prior, 1e-6, 0.5, 48)
+        self.variance = self._wanted = by_median(field) ** 2
+        self.log_weight = 0.0  # what the sum adds to the log likelihood at these labels
+
+    def weighed(self, errors: np.ndarray, variances: np.ndarray) -> Self:
+        """From each site's error when all the others predict it, and its variance if no outlier."""
+        squares, usual = errors[self._seen] ** 2, variances[self._seen]
+
+        def log_ratios(further: np.ndarray) -> np.ndarray:
+            return (squares * further / (usual * (usual + further)) - np.log1p(further / usual)) / 2
+
+        by_size = log_ratios(self._variances[:, None])
+        best = by_size.max(axis=0)
+        as_outlier = best + np.log(np.exp(by_size - best).mean(axis=0))
+        # An outlier makes its neighbours look wrong too, so only the worst of them counts.
+        unlabelled = np.full(errors.shape, -np.inf)
+        unlabelled[self._seen] = np.where(self.variance[self._seen] > 0, -np.inf, as_outlier)
+        worst_nearby = ndimage.maximum_filter(unlabelled, _NEIGHBOURHOOD)[self._seen]
+        is_echo = (self.variance[self._seen] == 0) & (as_outlier < worst_nearby)
+        as_outlier[is_echo] = as_outlier[is_echo].clip(None, 0)
+
+        rates, larger = self._prior.points[:, None], as_outlier.clip(0)
+        mixed = (1 - rates) * np.exp(-larger) + rates * np.exp(as_outlier - larger)
+        weighed = copy(self)
+        weighed.posterior, log_evidence = self._prior.updated(np.log(mixed).sum(axis=1))
+        gains = larger - log_ratios(self.variance[self._seen])
+        weighed.log_weight = log_evidence + gains.clip(None, _LARGEST_GAIN).sum()
+        is_probable = as_outlier + np.log(weighed.posterior.mean) > 0
+        weighed._wanted = np.zeros(errors.shape)
+        weighed._wanted[self._seen] = is_probable * self._variances[by_size.argmax(axis=0)]
+        return weighed
+
+    def improved(self) -> Self:
+        """With the labels and sizes that `weighed` found most probable."""
+        improved = copy(self)
+        improved.variance = self._wanted
+        return improved

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+import shapely
+
+_STATIONS = 12  # along an arc
 
 
 def backwards(points: np.ndarray) -> np.ndarray:
@@ -45,9 +48,12 @@ def edge_probabilities(shape: tuple[int, ...], cutsets: Sequence[np.ndarray]) ->
 
 
 def most_typical(shape: tuple[int, ...], cutsets: Sequence[np.ndarray], points: np.ndarray) -> int:
-    """The draw that shares most edges with the others, by the F1 score, and ends where they do."""
-    chances, ends = edge_probabilities(shape, cutsets), within(shape, points)[:, :, [0, -1]]
-    strays = np.linalg.norm(ends - ends.mean(axis=0), axis=-1).sum(axis=(1, 2))
+    """The draw that shares most edges with the others, by the F1 score, and runs in their midst."""
+    lines = shapely.linestrings(within(shape, points))[..., None]
+    stations = shapely.line_interpolate_point(lines, np.linspace(0, 1, _STATIONS), normalized=True)
+    stations = shapely.get_x(stations) + 1j * shapely.get_y(stations)
+    strays = np.abs(stations - stations.mean(axis=0)).sum(axis=(1, 2))
+    chances = edge_probabilities(shape, cutsets)
     shared, sizes = np.transpose([(chances[one].sum(), len(one)) for one in cutsets])
     return int(np.argmax((2 * shared - strays) / (sizes + chances.sum() + 1e-9)))
 

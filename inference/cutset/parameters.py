@@ -1,125 +1,101 @@
-"""A field's few parameters given its cutset, by importance sampling from a fitted proposal."""
+"""A component's parameters as coordinates that a sampler may move freely, and their priors."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from numpyro.distributions import Distribution
 from scipy import special
 
-from grenander.inference import modes
-from grenander.inference.cutset.component import Component
-from grenander.inference.diagnostics import CHAINS, Limits, chains_agree
-from grenander.inference.importance import (
-    Evidence,
-    effective_size,
-    estimate_evidence,
-    fitted_sampler,
-)
-from grenander.inference.parallel import map_in_threads
+from grenander.models.cutset.measured import Priors
 
-OFFERS = (2, 4, 8)  # for each draw, at each attempt to make the chains agree
+_ROWS = 512  # positions in one call of the priors, so that it is compiled once
+IMPOSSIBLE = -1e300  # a log density that sums and differences can bear
 
 
-class Offers(NamedTuple):
-    """Each (cutset, offer)."""
+@jax.jit
+def _log_densities(priors: list[Distribution], values: jax.Array) -> list[jax.Array]:
+    pairs = zip(priors, values, strict=True)
+    return [jnp.vectorize(prior.log_prob)(value) for prior, value in pairs]
 
-    positions: np.ndarray
-    log_joints: np.ndarray
+
+def _bounds(prior: Distribution) -> tuple[float, float]:
+    support: Any = prior.support
+    return float(support.lower_bound), float(getattr(support, "upper_bound", math.inf))
+
+
+class Parameters:
+    """A position has a coordinate for each of `names`: a logarithm, or a logit if it is bounded."""
+
+    def __init__(self, priors: Priors) -> None:
+        free = {name: prior for name, prior in priors.items() if isinstance(prior, Distribution)}
+        self.fixed = {name: prior for name, prior in priors.items() if name not in free}
+        self.names, self._priors = tuple(free), jax.device_put(list(free.values()))
+        self._low, high = np.reshape([_bounds(prior) for prior in free.values()], (-1, 2)).T
+        self._bounded = np.isfinite(high)
+        self._width = np.where(self._bounded, high - self._low, 1)
+
+    def free_values(self, positions: np.ndarray) -> np.ndarray:
+        """Along the last axis."""
+        shares = np.where(self._bounded, special.expit(positions), np.exp(positions))
+        return self._low + self._width * shares
+
+    def values(self, position: np.ndarray) -> dict[str, Any]:
+        return self.fixed | dict(zip(self.names, self.free_values(position), strict=True))
+
+    def position(self, values: Mapping[str, float]) -> np.ndarray:
+        """Values that the priors rule out are moved to where they do not."""
+        shares = (np.array([values[name] for name in self.names]) - self._low) / self._width
+        above = np.log(np.maximum(shares, 0.01 * self._low + 1e-300))
+        return np.where(self._bounded, special.logit(shares.clip(0.02, 0.98)), above)
+
+    def is_logarithm_of(self, name: str) -> np.ndarray:
+        """For each coordinate."""
+        return (np.array(self.names, str) == name) & ~self._bounded & (self._low == 0)
+
+    def log_priors(self, position: np.ndarray) -> np.ndarray:
+        """Of each coordinate, along the last axis."""
+        logit_slopes = special.log_expit(position) + special.log_expit(-position)
+        log_slopes = np.log(self._width) + np.where(self._bounded, logit_slopes, position)
+        rows = np.atleast_2d(self.free_values(position))
+        padded = np.pad(rows, ((0, -len(rows) % _ROWS), (0, 0)), "edge")
+        chunks = np.split(padded, len(padded) // _ROWS)
+        found = np.hstack([_log_densities(self._priors, chunk.T) for chunk in chunks])
+        return np.reshape(found, padded.T.shape).T[: len(rows)].reshape(position.shape) + log_slopes
+
+
+class GridLaw(NamedTuple):
+    """The law of one positive parameter, for quadrature. A fixed one has a single point."""
+
+    points: np.ndarray
     log_weights: np.ndarray
 
+    @classmethod
+    def of(cls, prior: Distribution | float, least: float, most: float, count: int) -> GridLaw:
+        """Evenly spaced in the logarithm, over as much of this range as the prior allows."""
+        if not isinstance(prior, Distribution):
+            return cls(np.array([prior]), np.zeros(1))
+        low, high = _bounds(prior)
+        ends = max(low, min(least, high / 10)), min(high, max(most, 2 * low))
+        points = np.geomspace(*ends, 2 * count + 1)[1::2]
+        (log_densities,) = _log_densities([prior], points[None])
+        return cls(points, special.log_softmax(np.log(points) + np.asarray(log_densities)))
 
-class ParameterSampler:
-    """The proposal is fitted under the `typical` edges, and serves cutsets that resemble them."""
+    def updated(self, log_likelihoods: np.ndarray) -> tuple[GridLaw, float]:
+        """The posterior, and the log evidence."""
+        log_weights = self.log_weights + log_likelihoods
+        log_evidence = np.logaddexp.reduce(log_weights)
+        return GridLaw(self.points, log_weights - log_evidence), float(log_evidence)
 
-    def __init__(
-        self,
-        rng: np.random.Generator,
-        component: Component,
-        typical: np.ndarray,
-        starts: Sequence[np.ndarray] = (),
-        capacity: int = 0,
-    ) -> None:
-        self.rng, self.component, self.capacity = rng, component, max(capacity, len(typical))
-        cut = component.cut_by(typical, self.capacity)
-        self.sampler = fitted_sampler(rng, cut.log_joint, starts or cut.starts(), 200)
+    @property
+    def mean(self) -> float:
+        return float(np.exp(self.log_weights) @ self.points)
 
-    def offer(self, cutsets: Sequence[np.ndarray], count: int) -> Offers:
-        proposal = self.sampler.proposal
-        positions = proposal.draw(self.rng, len(cutsets) * count)
-        grouped = positions.reshape(len(cutsets), count, -1)
-
-        def score(rows: np.ndarray) -> list[list[float]]:
-            cut = (self.component.cut_by(cutsets[row], self.capacity) for row in rows)
-            return [
-                list(map(one.log_joint, each)) for one, each in zip(cut, grouped[rows], strict=True)
-            ]
-
-        jobs = np.array_split(np.arange(len(cutsets)), 8)
-        log_joints = np.concatenate(map_in_threads(score, jobs))
-        return Offers(
-            grouped, log_joints, log_joints - proposal.log_density(positions).reshape(-1, count)
-        )
-
-    def improve(self) -> None:
-        self.sampler.draw(400)
-        self.sampler.refit()
-
-
-def resampled(rng: np.random.Generator, log_weights: np.ndarray, draws: int) -> np.ndarray:
-    """(chain, draw) flat indices into (chain, offer) weights.
-
-    Systematic resampling keeps the order, so that ArviZ sees repeats as correlation.
-    """
-    totals = special.softmax(log_weights, axis=1).cumsum(axis=1) * draws
-    rows = [np.searchsorted(total[:-1], np.arange(draws) + rng.random()) for total in totals]
-    return np.stack(rows) + log_weights.shape[1] * np.arange(len(rows))[:, None]
-
-
-class Sample(NamedTuple):
-    """Draws of one component's parameters under a fixed cutset."""
-
-    positions: np.ndarray  # (chain, draw, site), logarithms
-    lp: np.ndarray
-    evidence: Evidence
-
-
-def can_converge(draws: int) -> bool:
-    """With fewer draws than this, running on would be in vain."""
-    return CHAINS * draws >= 1.5 * Limits().ess
-
-
-def sample_parameters(
-    rng: np.random.Generator,
-    component: Component,
-    edges: np.ndarray,
-    draws: int,
-    starts: Sequence[np.ndarray] = (),
-    capacity: int = 0,
-) -> Sample:
-    """Four independent samples of `draws`. If they disagree, a better and larger one follows."""
-    sampler = ParameterSampler(rng, component, edges, starts, capacity)
-    for count in OFFERS:
-        offers = sampler.offer([edges] * (CHAINS * draws), count)
-        kept = resampled(rng, offers.log_weights.reshape(CHAINS, -1), draws)
-        positions = np.concatenate(offers.positions)[kept]
-        if not can_converge(draws) or chains_agree(np.exp(positions), Limits()):
-            break
-        sampler.improve()
-    evidence = estimate_evidence(offers.log_weights.ravel())
-    return Sample(positions, offers.log_joints.ravel()[kept], evidence)
-
-
-def few_draws(
-    rng: np.random.Generator, component: Component, start: np.ndarray, count: int
-) -> tuple[np.ndarray, float]:
-    """A handful of draws where each density is costly, and how many independent ones back them.
-
-    They are resampled from Laplace's approximation, in opposite pairs.
-    """
-    (mode,) = modes.find_modes(component.log_joint, [start])
-    white = rng.normal(size=(max(count, 12), len(start)))
-    white = np.concatenate([white, -white, 0 * white[:1]])
-    positions = mode.position + white @ modes.laplace_scale(component.log_joint, mode).T
-    log_weights = np.array(list(map(component.log_joint, positions))) + (white**2).sum(axis=1) / 2
-    log_weights = np.minimum(log_weights, log_weights[-1] + 1.5)  # truncated, for so few
-    return positions[resampled(rng, log_weights[None], count)[0]], effective_size(log_weights)
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Each point stands for its own stretch of the grid."""
+        spacing = np.log(self.points[-1] / self.points[0]) / max(len(self.points) - 1, 1)
+        chosen = rng.choice(self.points, shape, p=special.softmax(self.log_weights))
+        return chosen * np.exp(spacing * rng.uniform(-0.5, 0.5, shape))

@@ -5,13 +5,14 @@ from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import fft, special
 
 from grenander.inference.importance import StudentMixture
 from grenander.models.cutset.arcs import COUNT, ArcPrior
 
 _MAX_CLUSTERS = 24
-_LEAST_MEMBERS = 4  # for each coordinate
+_LEAST_MEMBERS = 16
+_TRACE = 1e-3  # of a draw: a share for the prior, so that the density is positive wherever it is
 
 
 def turned(prior: ArcPrior, positions: np.ndarray, which: np.ndarray) -> np.ndarray:
@@ -40,6 +41,16 @@ class _Cluster(NamedTuple):
     law: StudentMixture
 
 
+def _covariance(values: np.ndarray, angles: int) -> np.ndarray:
+    """Where the draws are few, it leans on the angles' cosine coefficients being independent."""
+    count, size = values.shape
+    basis = np.eye(size)
+    basis[-angles:, -angles:] = fft.dct(np.eye(angles), norm="ortho", axis=0)
+    found, shrinkage = np.cov(basis @ values.T), min(1.5 * size / count, 1)
+    found = (1 - shrinkage) * found + np.diag((shrinkage + 1e-4) * found.diagonal() + 1e-8)
+    return (0.75 + shrinkage) * basis.T @ found @ basis
+
+
 def _clusters(prior: ArcPrior, positions: np.ndarray) -> Iterator[_Cluster]:
     """Arcs of one number of angles, in one place and pose; the most crowded first."""
     rest = positions
@@ -56,12 +67,9 @@ def _clusters(prior: ArcPrior, positions: np.ndarray) -> Iterator[_Cluster]:
         count, heading = int(rest[leaders][best, COUNT]), headings[leaders][best]
         members = turned(prior, rest, agreement[best] < 0)[near[best]]
         values, rest = _coordinates(prior, members, count, heading), rest[~near[best]]
-        size = values.shape[1]
-        if len(np.unique(values[:, 0])) < _LEAST_MEMBERS * size:
+        if len(np.unique(values[:, 0])) < _LEAST_MEMBERS:
             continue
-        spread = np.cov(values.T)
-        spread += np.diag(1e-4 * np.diag(spread) + 1e-8)
-        scale = np.linalg.cholesky((0.75 + 4 * size / len(values)) * spread)
+        scale = np.linalg.cholesky(_covariance(values, count))
         law = StudentMixture(np.ones(1), values.mean(axis=0)[None], scale[None])
         yield _Cluster(count, heading, len(values), law)
 
@@ -69,14 +77,16 @@ def _clusters(prior: ArcPrior, positions: np.ndarray) -> Iterator[_Cluster]:
 class ArcProposal:
     """Student distributions around clusters of draws, and the prior for what they leave out.
 
-    Its density is that of the arc, so it is the same from either end.
+    Its density is that of the arc, so it is the same from either end. Only a `faint` arc is worth
+    drawing from the prior: those draws fall anywhere, which makes their likelihood costly.
     """
 
-    def __init__(self, prior: ArcPrior, history: np.ndarray) -> None:
+    def __init__(self, prior: ArcPrior, history: np.ndarray, *, faint: bool) -> None:
         positions = history.reshape(-1, history.shape[-1])
         self.prior, self.clusters = prior, list(_clusters(prior, positions))
         counts = [cluster.members for cluster in self.clusters]
-        self.shares = np.array([*counts, max(len(positions) - sum(counts), len(positions) / 50)])
+        left_out = max(len(positions) - sum(counts), len(positions) / 50)
+        self.shares = np.array([*counts, left_out if faint or not counts else _TRACE])
         self.shares = self.shares / self.shares.sum()
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:

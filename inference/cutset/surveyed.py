@@ -1,107 +1,191 @@
-"""A component with gaps, uneven errors or outliers, which takes the banded solver."""
+"""A component with any of a survey's flaws, which takes the banded solver."""
 
 import math
 from copy import copy
 from typing import Self
 
-import jax
 import numpy as np
 
-from grenander.inference.cutset.banded_scorer import BandedScorer, FieldPosterior
 from grenander.inference.cutset.component import Component
-from grenander.inference.posterior import IMPOSSIBLE, Posterior
-from grenander.models import banded, stencil
-from grenander.models.curves import union
-from grenander.models.cutset import Lattice, operator, survey
-from grenander.models.cutset.model import sample_parameters
-from grenander.models.cutset.survey import Conditional, Survey, SurveyParameters
+from grenander.inference.cutset.outliers import Outliers
+from grenander.inference.cutset.parameters import IMPOSSIBLE, GridLaw
+from grenander.inference.cutset.ratios import CutSystem, banded_system
+from grenander.inference.cutset.roughness import Roughness
+from grenander.models.cutset import Lattice, Measurement, Survey
+from grenander.models.cutset.measured import is_absent, survey_parameters
+from grenander.models.cutset.survey import Conditional
 
-_CAPACITANCE_EDGES = 256  # beyond this, factorising L(c) itself is cheaper
-
-_operator_log_det = jax.jit(operator.operator_log_det)
+_SETTLED = 0.15  # nats an iteration
+_SPACING = 1e-3  # of the differences that stand for derivatives
+_LONGEST_STEP = 1.5  # in any coordinate of a position
 
 
 class SurveyComponent(Component):
-    """`scale` is the field's `roughness`, by a measure that ignores gaps and outliers."""
+    """Its `roughness` and `outliers` are part of its fit, or None if the priors rule them out."""
 
-    def __init__(
-        self,
-        lattice: Lattice,
-        plan: Survey,
-        field: np.ndarray,
-        scale: float,
-        priors: SurveyParameters,
-    ) -> None:
-        super().__init__(lattice, priors, field, scale)
-        self.plan, self.seen, self.wild_variance = plan, plan.share > 0, self.wild
-        self._prior = Posterior(sample_parameters, self.names, (jax.device_put(priors),))
-
-    def with_outliers(self, errors: np.ndarray) -> Self:
-        """Outliers where `errors` are not zero. Their variance is far wider than those."""
-        changed = copy(self)
-        changed.wild, changed.wild_variance = errors, 100 * errors**2
-        return changed
+    def __init__(self, lattice: Lattice, measurement: Measurement) -> None:
+        super().__init__(lattice, measurement)
+        field, priors, scale, survey = measurement
+        assert survey is not None
+        self.given_survey, self.seen = survey, survey.share > 0
+        self._trust = np.ones(len(self.mode))
+        self.roughness: Roughness | None = None
+        self.outliers: Outliers | None = None
+        if not is_absent(priors["unevenness"]):
+            self.roughness = Roughness(lattice.shape, priors["unevenness"])
+        if not is_absent(priors["outlier_rate"]):
+            cells = np.where(self.seen, field, np.nan)
+            self.outliers = Outliers(cells, scale, priors["outlier_rate"])
 
     @property
-    def is_irregular(self) -> bool:
-        return bool(self.wild.any() or np.max(self.plan.roughness) > 3)
+    def survey(self) -> Survey:
+        """With the roughness and the outliers as they are fitted."""
+        survey = self.given_survey
+        if self.roughness:
+            survey = survey._replace(
+                roughness=np.exp(self.roughness.at_sites(self.roughness.nodes))
+            )
+        if self.outliers:
+            survey = survey._replace(variance=survey.variance + self.outliers.variance)
+        return survey
 
-    def starts(self) -> list[np.ndarray]:
-        """Only one, between the usual two: each density takes a factorisation."""
-        return [np.mean(super().starts(), axis=0)]
+    @property
+    def _flaws(self) -> dict[str, Roughness | Outliers]:
+        flaws = {"unevenness": self.roughness, "outlier_rate": self.outliers}
+        return {name: flaw for name, flaw in flaws.items() if flaw}
 
-    def _law(self, position: np.ndarray) -> Conditional:
-        plan = self.plan._replace(variance=self.plan.variance + self.wild_variance)
-        return Conditional(self.cutset, plan, self.parameters(position), self.field)
+    @property
+    def integrated(self) -> dict[str, GridLaw]:
+        laws = {name: flaw.posterior for name, flaw in self._flaws.items()}
+        return {name: law for name, law in laws.items() if len(law.points) > 1}
 
-    def log_joint(self, position: np.ndarray) -> float:
-        values = self.parameters(position)
+    @property
+    def cost(self) -> float:
+        return 1 + self.lattice.size * (5e-4 + 1.5e-7 * min(self.lattice.shape) ** 2)
+
+    def law(self, position: np.ndarray) -> Conditional:
+        values = survey_parameters(self.parameters.values(position), self.measurement.priors)
+        return Conditional(self.cutset, self.survey, values, self.field)
+
+    def _log_joint(self, law: Conditional, position: np.ndarray) -> float:
         with np.errstate(all="ignore"):
-            if self.cutset.capacity <= _CAPACITANCE_EDGES and values.leak is None:
-                value = float(_operator_log_det(self.cutset, values.a))
-            else:
-                value = survey.operator_log_det(self.cutset, values.a, values.leak)
             try:
-                value += self._law(position).log_density_less_det() + self._prior.log_joint(
-                    position
-                )
+                value = law.operator_factor.log_det + law.log_density_less_det()
             except np.linalg.LinAlgError:
                 return IMPOSSIBLE
+        value += self.parameters.log_priors(position).sum()
+        value += sum(flaw.log_weight for flaw in self._flaws.values())
         return value if math.isfinite(value) else IMPOSSIBLE
 
-    def scorer(self, position: np.ndarray) -> BandedScorer:
-        law = self.cut_by(union([]))._law(position)
-        posterior = FieldPosterior(
-            union([]),
+    def log_joint(self, position: np.ndarray) -> float:
+        with np.errstate(all="ignore"):
+            return self._log_joint(self.law(position), position)
+
+    def fitted(self, iterations: int = 40) -> Self:
+        """The flaws and the parameters in turn, until the evidence stands still."""
+        component, law, before = self, self.law(self.mode), -math.inf
+        parameters_settled = iterations == 1  # one is only a look at how the flaws respond
+        for iteration in range(iterations + 1):
+            component = component._weighed(law)
+            value = component._log_joint(law, component.mode)
+            settled, before = abs(value - before) < _SETTLED, value
+            if iteration == iterations or (settled and parameters_settled):
+                break
+            component = component._with_better_flaws(law)
+            law = component.law(component.mode)
+            # Parameters take several factorisations, and soon follow the flaws only slowly.
+            if settled or not parameters_settled or iteration % 4 == 3:
+                component, law, progress = component._with_better_parameters(law)
+                parameters_settled = progress < 3 * _SETTLED
+        return component._with_mode(component.mode, component.curvature, value)
+
+    def _weighed(self, law: Conditional) -> Self:
+        weighed = copy(self)
+        if self.roughness:
+            weighed.roughness = self.roughness.weighed(law.forcing, law.leverage)
+        if self.outliers:
+            unshared = (1 - law.noise * law.fitted_variance).clip(1e-8)
+            errors = (self.field - law.fitted) / unshared
+            usual = (law.variance - self.outliers.variance).clip(self.given_survey.variance)
+            variances = usual + law.fitted_variance.clip(0) / unshared
+            weighed.outliers = self.outliers.weighed(errors, variances)
+        return weighed
+
+    def _with_better_flaws(self, law: Conditional) -> Self:
+        better, forcing = copy(self), law.forcing
+        if self.outliers:
+            better.outliers = self.outliers.improved()
+            # Or the roughness would grow over an outlier as it is labelled, and take its place.
+            if not np.array_equal(better.outliers.variance, self.outliers.variance):
+                forcing = better.law(self.mode).forcing
+        if self.roughness:
+            is_log_sigma = self.parameters.is_logarithm_of("sigma")
+            better.roughness, change = self.roughness.improved(
+                forcing, law.leverage, sigma_is_free=bool(is_log_sigma.any())
+            )
+            better.mode = self.mode + change * is_log_sigma
+        return better
+
+    def _with_better_parameters(self, law: Conditional) -> tuple[Self, Conditional, float]:
+        """A Newton step on the average information (Gilmour and others, 1995), and its gain."""
+        value, better = self._log_joint(law, self.mode), copy(self)
+        if not len(self.mode):
+            return better, law, 0.0
+        gradient, changes = np.zeros(len(self.mode)), []
+        for index, position in enumerate(self.mode + _SPACING * np.eye(len(self.mode))):
+            moved = self.law(position)
+            gradient[index] = (self._log_joint(moved, position) - value) / _SPACING
+            changes.append(law.whitened_change(moved) / _SPACING)
+        information = np.inner(changes, changes) / 2
+        better._trust = self._probed_trust(value, gradient, information.diagonal())
+        information *= np.outer(better._trust, better._trust)
+        behind, here, ahead = (self.parameters.log_priors(self.mode + h) for h in (-0.1, 0, 0.1))
+        # A variance that hardly matters has no information, but bends twice as much as it slopes.
+        bends = 2 * np.abs(gradient - (ahead - behind) / 0.2).clip(0, 1)
+        bends += ((2 * here - ahead - behind) / 0.1**2).clip(0.02)
+        better.curvature = information + np.diag(bends)
+        step = np.linalg.solve(better.curvature, gradient)
+        for fraction in (1, 0.3, 0.1):
+            position = self.mode + fraction * step.clip(-_LONGEST_STEP, _LONGEST_STEP)
+            moved = self.law(position)
+            if (progress := self._log_joint(moved, position) - value) > 0:
+                better.mode = position
+                return better, moved, progress
+        return better, law, 0.0
+
+    def _probed_trust(self, value: float, gradient: np.ndarray, bends: np.ndarray) -> np.ndarray:
+        """Where the model fits badly, the average information overstates the curvature.
+
+        So each coordinate that is far from its mode is probed. Returns the root of their ratio.
+        """
+        trust, bends = self._trust.copy(), bends.clip(1.0)
+        for index in np.flatnonzero(gradient**2 > 4 * bends * trust**2):
+            step = np.sign(gradient[index]) * min(1 / (trust[index] * np.sqrt(bends[index])), 0.3)
+            rise = self.log_joint(self.mode + step * np.eye(len(trust))[index]) - value
+            bend = 2 * (gradient[index] * step - rise) / step**2
+            trust[index] = np.sqrt(np.clip(bend / bends[index], 1e-4, 1))
+        return trust
+
+    def cut_system(self) -> CutSystem:
+        law = self.law(self.mode)
+        return banded_system(
+            self.lattice,
             law.operator,
             law.sigma[None],
-            law.mean[0][None],
-            law.plane_modes[0][:, None],
-            lambda fields: law.factor.solve(fields[:, 0])[:, None],
+            np.concatenate([law.mean[0][None], law.plane_modes[0]]),
+            lambda fields: law.factor.solve(fields[:, 0]),
         )
-        return BandedScorer(self.lattice, self.parameters(position).a, posterior)
 
-    def forcing(self, position: np.ndarray) -> np.ndarray:
-        law = self._law(position)
-        return stencil.apply(law.operator, law.mean[0][None])[0] / law.sigma
-
-    def _fitted(self, law: Conditional) -> np.ndarray:
-        return law.clean(law.mean[0][None], law.mean[1])[0]
+    def forcing(self) -> np.ndarray:
+        law = self.law(self.mode)
+        return law.forcing * law.sigma
 
     def weighted(self, position: np.ndarray) -> np.ndarray:
-        law = self._law(position)
-        return law.noise * (self.field - self._fitted(law))
+        return self.law(position).weighted
 
     def diagonal(self, position: np.ndarray, *, rough: bool = False) -> np.ndarray:
-        law = self._law(position)
-        assert isinstance(law.factor, banded.LapackFactor)
-        covariance, variance = law.factor.inverse(), (law.clean(*law.plane_modes) ** 2).sum(axis=0)
-        for first, values in law.blur.items():
-            for second, others in law.blur.items():
-                if (step := (second[0] - first[0], second[1] - first[1])) >= (0, 0):
-                    pair = values * others * stencil.shifted(covariance[step], first)
-                    variance += pair * (1 + any(step))
-        return law.noise * (1 - law.noise * variance)
+        law = self.law(position)
+        return law.noise * (1 - law.noise * law.fitted_variance)
 
     def diagonal_cost(self) -> float:
         return 0.0  # `rough` saves nothing
@@ -109,7 +193,7 @@ class SurveyComponent(Component):
     def smoothed(
         self, position: np.ndarray, seed: int, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        law, rng = self._law(position), np.random.default_rng(seed)
+        law, rng = self.law(position), np.random.default_rng(seed)
         white = rng.normal(size=(2, count, *self.lattice.shape))
         errors = law.errors(white[0], white[1], rng.normal(size=(count, len(law.trend))))
-        return self._fitted(law), self._fitted(law) + errors
+        return law.fitted, law.fitted + errors

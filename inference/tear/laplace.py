@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from grenander.inference.cutset.banded_scorer import BandedScorer, FieldPosterior
+from grenander.inference.cutset.ratios import LikelihoodRatios, banded_system
 from grenander.inference.tear.pair import Latent, Pair
 from grenander.models import banded, stencil
 from grenander.models.cutset.survey import operator_stencil
@@ -124,13 +124,11 @@ class Laplace:
             self._root.diagonal()
         ).sum()
 
-    def scorer(self) -> BandedScorer:
-        posterior = FieldPosterior(
-            self.state.edges,
-            self.operator,
-            self.state.parameters.sigma,
-            self.moved().field,
-            np.tensordot(self._root, self._follow, 1),
-            self._solve,
+    def likelihood_ratios(self) -> LikelihoodRatios:
+        """Of other cuts, against its own."""
+        lattice, sigma = self.pair.lattice, self.state.parameters.sigma
+        fields = np.concatenate(
+            [self.moved().field[None], np.tensordot(self._root, self._follow, 1)]
         )
-        return BandedScorer(self.pair.lattice, self.state.parameters.a, posterior)
+        system = banded_system(lattice, self.operator, sigma, fields, self._solve)
+        return LikelihoodRatios(lattice, self.state.edges, [system])

@@ -10,8 +10,8 @@ from itertools import product
 import numpy as np
 import shapely
 
-from grenander.inference.cutset.banded_scorer import BandedScorer
 from grenander.inference.cutset.outline import within
+from grenander.inference.cutset.ratios import LikelihoodRatios
 from grenander.inference.tear.banks import REACH, as_line, sideways, stations_of
 from grenander.inference.tear.laplace import Laplace
 from grenander.models.curves import (
@@ -34,14 +34,13 @@ def _stretch(points: np.ndarray, start: float, stop: float) -> np.ndarray:
     return along(points, np.concatenate([[start], inner, [stop]]))
 
 
-def _gains(scorer: BandedScorer, lines: Sequence[np.ndarray], others: np.ndarray) -> np.ndarray:
-    cutsets = [union([others, cut_numbers(scorer.lattice.shape, [as_xy(one)])]) for one in lines]
-    scorer.prepare(union([np.setxor1d(one, scorer.posterior.edges) for one in cutsets]))
-    return np.nan_to_num(list(map(scorer.gain, cutsets)), nan=_NO_CUT)
+def _gains(ratios: LikelihoodRatios, lines: Sequence[np.ndarray], others: np.ndarray) -> np.ndarray:
+    cutsets = [union([others, cut_numbers(ratios.lattice.shape, [as_xy(one)])]) for one in lines]
+    return np.nan_to_num(ratios(cutsets), neginf=_NO_CUT)
 
 
 def _extended(
-    scorer: BandedScorer, points: np.ndarray, others: np.ndarray, growth: float
+    ratios: LikelihoodRatios, points: np.ndarray, others: np.ndarray, growth: float
 ) -> np.ndarray:
     """The curve with its last end carried on in the best direction; if none pays, straight on."""
     length, rays, ends, charges = arc_lengths(points)[-1], [], [], []
@@ -52,19 +51,23 @@ def _extended(
             rays.append(np.append(stem, stem[-1] + (back + grown) * ahead))
             ends.append(stem[-1] + (back + growth) * ahead)
             charges.append(12 * turn**2 + back / 5)
-    best = np.argmax(np.maximum(_gains(scorer, rays, others), 0) - charges)
+    best = np.argmax(np.maximum(_gains(ratios, rays, others), 0) - charges)
     return np.append(rays[best][:-1], ends[best])
 
 
 class Profile:
-    """`CurveGains` for one arc, over the `law`'s own cut. The `others` edges stay as they are."""
+    """A `CurveLikelihood` for one arc, over the `law`'s own cut. The `others` edges stay cut."""
 
     def __init__(
         self, law: Laplace, points: np.ndarray, others: np.ndarray, moves: int, growth: float
     ) -> None:
-        self.lattice, scorer, half = law.pair.lattice, law.scorer(), arc_lengths(points)[-1] / 2
+        self.lattice, ratios, half = (
+            law.pair.lattice,
+            law.likelihood_ratios(),
+            arc_lengths(points)[-1] / 2,
+        )
         shape, both = self.lattice.shape, (points[::-1], points)
-        grown = [_extended(scorer, one, others, growth) for one in both]
+        grown = [_extended(ratios, one, others, growth) for one in both]
         head, tail = (_stretch(one, half, arc_lengths(one)[-1]) for one in grown)
         line, middle = np.concatenate([head[::-1], tail[1:]]), arc_lengths(head)[-1]
 
@@ -86,7 +89,7 @@ class Profile:
             cutsets = [cut_numbers(shape, [as_xy(trial)]) for trial in trials]
             farthest = [(sign * self.stations[edges]).max(initial=-half) for edges in cutsets]
             places, firsts = np.unique(np.minimum(farthest, half + growth), return_index=True)
-            gains = _gains(scorer, [trials[first] for first in firsts], others)
+            gains = _gains(ratios, [trials[first] for first in firsts], others)
             self.ends.append((places, gains))
             reaches.append(lengths[firsts][(gains - firsts / 20).argmax()] - half + 0.5)
         best = as_xy(_stretch(line, middle - reaches[0], middle + reaches[1]))
@@ -103,8 +106,3 @@ class Profile:
                 totals += np.interp(farthest, places, gains) - 5 * (places[0] - farthest).clip(0)
             values[sizes > 0] = totals
         return values
-
-    direct = __call__
-
-    def preview(self, cutsets: Sequence[np.ndarray], before: Sequence[np.ndarray]) -> np.ndarray:
-        return np.zeros(len(cutsets))  # the gains themselves are cheap

@@ -7,8 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from grenander.inference.cutset import outline, starts
-from grenander.inference.cutset.arc_sampler import ArcSampler
-from grenander.inference.cutset.search import Candidate
+from grenander.inference.cutset.arc_sampler import WALKERS, ArcSampler
 from grenander.inference.diagnostics import CHAINS, Limits, chains_agree
 from grenander.inference.tear import guess
 from grenander.inference.tear.banks import doubtful
@@ -120,11 +119,9 @@ def _followed(
     while True:
         profile = Profile(found.law, line, others, 3 if growth == _GROWTH else 2, growth)
         prior = BentArc(pair.lattice.shape, 1.2 * arc_lengths(profile.best)[-1] + 40)
-        first = starts.starting_positions(
-            rng, profile, prior, [Candidate(profile.best, 0)], union([])
-        )
+        first = starts.starting_positions(rng, profile, prior, [profile.best], WALKERS)
         sampler = ArcSampler(rng, profile, prior, [first])
-        sampler.cool(8.0, 24)
+        sampler.cool(8.0, 12)
         rounds.append((found.log_evidence, line, found.state, sampler))
         before, line = line, _draws(sampler, 25)[0]
         hope = np.median(sampler.walkers.values) - profile([_edges(pair, [before])])[0]
@@ -150,6 +147,7 @@ def _one_more(
     lines = [one.points for one in tears]
     line, state, sampler = _followed(rng, pair, states, line, lines)
     sampler.tune()
+    sampler.settle()
     sampler.run_for(draws)
     typical, points, cutsets = _draws(sampler, draws)
     value, error = sampler.evidence(2000)
@@ -160,7 +158,7 @@ def _one_more(
     ]
     found, line = max(fits, key=lambda pair: pair[0].log_evidence)
     # What the walkers gain over that curve has not been borne out by a fit, so it does not count.
-    value -= max(np.median(sampler.values), sampler.walkers.gains([_edges(pair, [line])])[0])
+    value -= max(np.median(sampler.values), sampler.walkers.likelihood([_edges(pair, [line])])[0])
     return Tear(line, points, cutsets, value, error, sampler), found
 
 

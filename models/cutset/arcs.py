@@ -7,6 +7,7 @@ angles in use, the family's own coordinates, then the angles. `model` is the sam
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -44,15 +45,24 @@ def arc_points(generators: Any, rotations: Any, scale: Any, translation: Any) ->
 
 
 class ArcPrior(ABC):
-    """Log-normal in length, in any pose, and anywhere on a lattice of this shape."""
+    """Log-normal in length, in any pose, and anywhere on a lattice of this shape.
+
+    `length` is the median and the standard deviation of the logarithm: by default a third of the
+    lattice's side, and 0.7.
+    """
 
     first_angle: int
     reversible = True  # the same prior from either end
     confined = True  # lies where it fits; otherwise only its middle need be on the lattice
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], length: Sequence[float] | None = None) -> None:
         self.extent = np.array(shape[::-1]) - 1.0
-        self.median_length, self.length_sd = math.sqrt(shape[0] * shape[1]) / 3, _LENGTH_SD
+        usual = math.sqrt(shape[0] * shape[1]) / 3, _LENGTH_SD
+        self.median_length, self.length_sd = length or usual
+
+    @abstractmethod
+    def arguments(self) -> dict[str, Any]:
+        """With the lattice's shape, they build this prior again."""
 
     @abstractmethod
     def offsets(self, positions: np.ndarray) -> np.ndarray:
@@ -77,7 +87,8 @@ class ArcPrior(ABC):
 
     def _room(self, points: Any) -> tuple[Any, Any]:
         """The middle and half the width of the translations that are allowed."""
-        low, high = points.min(axis=-2), points.max(axis=-2)
+        coordinates = points.swapaxes(-1, -2).copy()  # far faster to reduce
+        low, high = coordinates.min(axis=-1), coordinates.max(axis=-1)
         if not self.confined:
             low = high = (low + high) / 2
         extent = self.extent.reshape((1,) * (low.ndim - 1) + (2,))
@@ -133,16 +144,26 @@ class RigidArc(ArcPrior):
     first_angle = 4
 
     def __init__(
-        self, shape: tuple[int, ...], curve: ArrayLike | None = None, scale_sd: float = 0.01
+        self,
+        shape: tuple[int, ...],
+        curve: ArrayLike | None = None,
+        scale_sd: float = 0.01,
+        length: Sequence[float] | None = None,
     ) -> None:
-        super().__init__(shape)
+        super().__init__(shape, length)
         steps = np.diff(as_polyline([(0, 0), (1, 0)] if curve is None else curve), axis=0)
-        if not (length := float(np.linalg.norm(steps, axis=1).sum())):
+        if not (size := float(np.linalg.norm(steps, axis=1).sum())):
             raise InputError("A shape needs two different points or more.")
-        self.generators = steps[steps.any(axis=1)] / length
+        self.generators = steps[steps.any(axis=1)] / size
         if curve is not None:
-            self.median_length, self.length_sd = length, scale_sd
+            self.median_length, self.length_sd = size, scale_sd
             self.reversible = self.confined = False
+
+    def arguments(self) -> dict[str, Any]:
+        if self.reversible:
+            return {"length": [self.median_length, self.length_sd]}
+        curve = self.median_length * np.vstack([np.zeros(2), self.generators.cumsum(axis=0)])
+        return {"curve": curve.tolist(), "scale_sd": self.length_sd}
 
     def offsets(self, positions: np.ndarray) -> np.ndarray:
         scales = np.exp(positions[:, 3, None, None])
@@ -176,11 +197,19 @@ class BentArc(ArcPrior):
 
     first_angle = 5
 
-    def __init__(self, shape: tuple[int, ...], longest: float | None = None) -> None:
-        super().__init__(shape)
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        longest: float | None = None,
+        length: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__(shape, length)
         self.longest = longest or 8 * self.median_length
         self.capacity = int(self.longest / GENERATOR) + 2
         self.index = np.arange(self.capacity)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"longest": self.longest, "length": [self.median_length, self.length_sd]}
 
     @cached_property
     def turn_scale(self) -> np.ndarray:
@@ -220,19 +249,25 @@ class BentArc(ArcPrior):
 
     def carrier(self, positions: np.ndarray) -> np.ndarray:
         """The untrimmed generators' vertices about their mean, as x + i y."""
-        used = self.index < positions[:, COUNT, None]
+        counts = positions[:, COUNT, None].clip(1, self.capacity)
+        used = self.index[: int(counts.max())] < counts
         path = np.zeros((len(positions), self.capacity + 1), complex)
-        path[:, 1:] = (GENERATOR * used * np.exp(1j * positions[:, 5:])).cumsum(axis=1)
-        return path - ((path[:, 1:] * used).sum(axis=1) / (positions[:, COUNT] + 1))[:, None]
+        vertices = path[:, 1 : 1 + used.shape[1]]
+        headings = positions[:, 5 : 5 + used.shape[1]]
+        vertices.real, vertices.imag = used * np.cos(headings), used * np.sin(headings)
+        path = GENERATOR * path.cumsum(axis=1)
+        return path - (path[:, 1 : 1 + used.shape[1]] * used).sum(axis=1, keepdims=True) / (
+            counts + 1
+        )
 
     def offsets(self, positions: np.ndarray) -> np.ndarray:
         path, rows = self.carrier(positions), np.arange(len(positions))
         last = positions[:, COUNT].astype(int).clip(1, self.capacity)
         end = path[rows, last] + positions[:, 4] * (path[rows, last - 1] - path[rows, last])
         path[:, 0] += positions[:, 3] * (path[:, 1] - path[:, 0])
-        inner, vertices, ends = self.index + 1 < last[:, None], path[:, 1:], end[:, None]
-        path[:, 1:] = np.where(inner, vertices, ends)
-        return path.view(float).reshape(len(path), -1, 2)[:, : last.max() + 1]
+        inner = np.arange(last.max() + 1) < last[:, None]
+        path = np.where(inner, path[:, : last.max() + 1], end[:, None])
+        return path.view(float).reshape(len(path), -1, 2)
 
     def reversed(self, positions: np.ndarray) -> np.ndarray:
         order = (positions[:, COUNT, None].astype(int) - 1 - self.index).clip(0, self.capacity - 1)

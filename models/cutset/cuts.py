@@ -63,7 +63,7 @@ class Cutset:
     def gram(self, edge_tables: Array) -> Array:
         """Dᵀ M D for each operator M in the `Lattice.edge_tables`."""
         scales = jnp.outer(self._scales(), self._scales())
-        return self.lattice.edge_entries(edge_tables, self.edges) * scales[None]
+        return self.lattice.edge_entries(edge_tables, self.edges, self.edges) * scales[None]
 
     def count(self) -> Array:
         return jnp.sum(self._scales() ** 2)
@@ -95,3 +95,29 @@ def make_cutset(lattice: Lattice, curves: Sequence[ArrayLike], capacity: int = 0
     if len(numbers) > MAX_CUT_EDGES:
         raise InputError(f"The curves cut {len(numbers)} edges; the limit is {MAX_CUT_EDGES}.")
     return cutset_of(lattice, numbers, capacity)
+
+
+def _crossed(across: Array, along: Array, lines: int, length: int) -> Array:
+    """(line, site): whether a polyline crosses `across` = line between that site and the next."""
+    distances = across[None] - jnp.arange(lines)[:, None]
+    before, after = distances[:, :-1], distances[:, 1:]
+    crosses = (before > 0) != (after > 0)
+    fraction = before / jnp.where(crosses, before - after, 1)
+    site = jnp.floor(along[None, :-1] + fraction * jnp.diff(along)[None]).astype(int)
+    site = jnp.where(crosses & (site >= 0) & (site < length - 1), site, length)
+    line = jnp.arange(lines)[:, None]
+    return jnp.zeros((lines, length), bool).at[line, site].set(True, mode="drop")
+
+
+def traced_cutset(lattice: Lattice, arcs: Sequence[Array]) -> Cutset:
+    """`make_cutset` for (vertex, x y) arcs that JAX traces, each up to a lap of the lattice."""
+    height, width = lattice.shape
+    cut = jnp.zeros((height, width, 2), bool)
+    for points in arcs:
+        x, y = jax.lax.stop_gradient(points).T
+        cut |= jnp.stack([_crossed(y, x, height, width), _crossed(x, y, width, height).T], axis=-1)
+    capacity = min(MAX_CUT_EDGES, 2 * len(arcs) * (height + width))
+    row, column, down = jnp.nonzero(cut, size=capacity)
+    first, step = jnp.stack([row, column], axis=1), jnp.stack([down, 1 - down], axis=1)
+    is_real = jnp.arange(capacity)[:, None] < cut.sum()
+    return Cutset(lattice, jnp.stack([first, first + step * is_real], axis=1))

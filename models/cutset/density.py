@@ -20,7 +20,7 @@ from numpyro.distributions import Distribution, constraints
 
 from grenander.models.cutset.cuts import Cutset
 from grenander.models.cutset.lattice import Lattice
-from grenander.models.cutset.operator import log_det_and_form, solve
+from grenander.models.cutset.operator import green_spectrum, log_det_and_form, solve
 
 
 class FieldParameters(NamedTuple):
@@ -80,6 +80,19 @@ def uncut_field(lattice: Lattice, parameters: FieldParameters, field: Array) -> 
         lattice.from_spectrum(filters * spectrum[None]),
         _tables(lattice, couplings),
     )
+
+
+def edge_system(
+    lattice: Lattice, parameters: FieldParameters, field: Array
+) -> tuple[Array, Array, Array]:
+    """The parts of `cut_system` for any edges: spectra, their `edge_tables`, and the filtered y.
+
+    The spectra are the three couplings of a field without smear, then L₀⁻¹.
+    """
+    _, filters, couplings = _spectra(lattice, parameters)
+    spectra = jnp.concatenate([couplings, green_spectrum(lattice, parameters.a)[None]])
+    filtered = lattice.from_spectrum(filters * lattice.to_spectrum(field)[None])
+    return spectra, lattice.edge_tables(spectra), filtered
 
 
 def _columns(cutset: Cutset, filtered: Array) -> Array:

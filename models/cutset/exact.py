@@ -22,7 +22,8 @@ _SOLVERS = {"exact": solve, "relaxation": relax}
 
 
 @jax.jit
-def _log_likelihood(cutset: Cutset, fixed: FieldPriors, field: jax.Array) -> jax.Array:
+def fixed_log_density(cutset: Cutset, fixed: FieldPriors, field: jax.Array) -> jax.Array:
+    """That of `cutset_model`, where all its priors are numbers."""
     with MODEL_LOCK:
         return log_density(cutset_model, (cutset, fixed, field), {}, {})[0]
 
@@ -70,7 +71,7 @@ def log_likelihood(
     fixed = FieldPriors(*_checked(sigma, a, noise, blur))
     with jax.enable_x64(True):
         cutset = make_cutset(Lattice(values.shape, boundary), curves)
-        return float(_log_likelihood(cutset, fixed, values))
+        return float(fixed_log_density(cutset, fixed, values))
 
 
 def simulate(

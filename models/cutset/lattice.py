@@ -142,13 +142,13 @@ class Lattice:
         ]
         return -jnp.stack(differences)
 
-    def edge_entries(self, tables: Array, edges: Array | np.ndarray) -> Array:
-        """Dᵀ M D for each operator M: four look-ups an entry, where `entries` would take 16."""
-        middles, down = edges.sum(axis=1), edges[:, 1, 0] - edges[:, 0, 0]
-        kind = down[:, None] + down[None, :]
+    def edge_entries(self, tables: Array, first: Any, second: Any) -> Array:
+        """Dᵀ M D between two lists of edges: four look-ups an entry, where `entries` takes 16."""
+        down = second[:, 1, 0] - second[:, 0, 0]
+        kind = (first[:, 1, 0] - first[:, 0, 0])[:, None] + down[None, :]
         _, height, width, count = tables.shape
         flat, terms = tables.reshape(-1, count), []
-        for rows, columns in self._images(middles, middles, 2):
+        for rows, columns in self._images(first.sum(axis=1), second.sum(axis=1), 2):
             # A mirror turns round the edges that point at it. The mixed table is odd in both lags.
             sign = jnp.where(down == 1, rows.turn, columns.turn)[None, :] * rows.sign * columns.sign
             sign *= jnp.where(kind == 1, rows.side * columns.side, 1)

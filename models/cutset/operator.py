@@ -31,11 +31,14 @@ def _log_det_and_form_jvp(primals: tuple, tangents: tuple) -> tuple:
     return values, (jnp.sum(inverse * matrix_dot), form_dot)
 
 
+def green_spectrum(lattice: Lattice, a: ArrayLike) -> Array:
+    """Of L₀⁻¹. D cancels the constant mode; dropping it avoids a rounding error of order 1/a."""
+    return jnp.where(lattice.constant_mode(), 0, 1 / lattice.eigenvalues(a))
+
+
 def green_table(lattice: Lattice, a: ArrayLike) -> Array:
     """The `edge_tables` of L₀⁻¹, which serve every curve."""
-    # D cancels the constant mode; dropping it first avoids a rounding error of order 1/a.
-    spectrum = jnp.where(lattice.constant_mode(), 0, 1 / lattice.eigenvalues(a))
-    return lattice.edge_tables(spectrum[None])
+    return lattice.edge_tables(green_spectrum(lattice, a)[None])
 
 
 def capacitance(cutset: Cutset, green: Array) -> Array:

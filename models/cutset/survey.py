@@ -3,8 +3,8 @@
     y = B f + plane + noise   at the sites that have data,   L(c) f = e.
 
 The noise at a site has the variance `noise`² × its share + its known variance + (`smear` × its
-steepness)². So a reading on a ramp counts for as little as if its place were in doubt by `smear`
-sites. That noise does not follow the curves: they would bend to pass by outliers.
+steepness)². So a cell whose readings straddle a jump counts for little. That noise does not follow
+the curves: they would bend to pass by outliers.
 
 The field and the plane are integrated out by a banded factorisation of f's posterior precision.
 The one density runs in JAX for NumPyro, and in NumPy for speed.
@@ -23,8 +23,12 @@ from jax import Array
 from grenander.models import banded, stencil
 from grenander.models.cutset.cuts import Cutset
 from grenander.models.cutset.lattice import Lattice
-from grenander.models.cutset.model import blur_prior, sample_parameters
+from grenander.models.cutset.model import sample_parameters
 from grenander.models.stencil import Stencil, shifted
+
+_FLOOR = (
+    3e-3  # noise, as a share of unusual roughness, that keeps exact data within double precision
+)
 
 
 class Survey(NamedTuple):
@@ -33,7 +37,7 @@ class Survey(NamedTuple):
     share: Any  # one over the number of readings; zero where there are none
     variance: Any  # known beforehand; what makes an outlier harmless
     trend: Any  # each term's value, times the prior spread of its coefficient
-    steepness: Any = 0.0  # the step to a neighbour, where it is far more than the field's slope
+    steepness: Any = 0.0  # how much more than usual the site's readings differ among themselves
     roughness: Any = 1.0  # the forcing's standard deviation at a site, as a multiple of `sigma`
 
 
@@ -46,20 +50,6 @@ class SurveyParameters(NamedTuple):
     smear: Any = 0.0  # more noise, as a multiple of each site's steepness
     blur: Any = None  # as a Gaussian's width, but B reaches only the nearest sites
     leak: Any = None  # a cut edge keeps leak / (1 + leak) of its pull
-
-
-def survey_priors(
-    scale: float, sites: int, *, blurred: bool, leaky: bool = False
-) -> SurveyParameters:
-    """Wide priors for a field whose `roughness` is `scale`."""
-    return SurveyParameters(
-        sigma=dist.LogNormal(np.log(scale), 2.0),
-        a=dist.LogNormal(np.log(4 / sites), 2.5),
-        noise=dist.HalfNormal(scale),
-        smear=dist.LogNormal(np.log(0.1), 1.5),
-        blur=blur_prior() if blurred else None,
-        leak=dist.LogNormal(np.log(1e-3), 5.0) if leaky else None,
-    )
 
 
 def _cuts(cutset: Cutset) -> Stencil:
@@ -111,8 +101,7 @@ def _blur_stencil(lattice: Lattice, blur: Any) -> Stencil:
 
 def operator_log_det(cutset: Cutset, a: Any, leak: Any = None) -> Any:
     """log det L(c), for however many edges."""
-    whole = operator_stencil(cutset, a, leak)
-    return banded.factor({step: one for step, one in whole.items() if step >= (0, 0)}).log_det
+    return banded.factor(operator_stencil(cutset, a, leak)).log_det
 
 
 class Conditional:
@@ -128,7 +117,9 @@ class Conditional:
         self.blur = _blur_stencil(cutset.lattice, parameters.blur)
         variance = parameters.noise**2 * survey.share + survey.variance
         variance += (parameters.smear * survey.steepness) ** 2
-        self.noise = (survey.share > 0) / xp.where(survey.share > 0, variance, 1)  # its precision
+        variance += (_FLOOR * (self.sigma - parameters.sigma).clip(0)) ** 2
+        self.variance = xp.where(survey.share > 0, variance, 1)
+        self.noise = (survey.share > 0) / self.variance  # its precision
         precision = stencil.add_square({}, self.operator, 1 / self.sigma**2)
         self.factor = banded.factor(stencil.add_square(precision, self.blur, self.noise))
 
@@ -150,6 +141,11 @@ class Conditional:
         """Its transpose times itself is the covariance of the terms."""
         return self.xp.linalg.inv(self.xp.linalg.cholesky(self._fits[1][:-1, :-1]))
 
+    @property
+    def _terms(self) -> Any:
+        """The mean of the trend's terms."""
+        return self._trend_root.T @ self._trend_root @ self._fits[1][:-1, -1]
+
     @cached_property
     def plane_modes(self) -> tuple[Any, Any]:
         """Independent (mode, y, x) changes of f and the plane, of one standard deviation each."""
@@ -166,6 +162,59 @@ class Conditional:
     def clean(self, fields: Any, planes: Any) -> Any:
         """(set, y, x) data without their noise."""
         return stencil.apply(self.blur, fields) + planes
+
+    @cached_property
+    def operator_factor(self) -> banded.Factor:
+        return banded.factor(self.operator)
+
+    @cached_property
+    def fitted(self) -> Any:
+        """The mean of the data without their noise."""
+        return self.clean(self.mean[0][None], self.mean[1][None])[0]
+
+    @cached_property
+    def weighted(self) -> Any:
+        """The data's precision matrix times the data."""
+        return self.noise * (self.field - self.fitted)
+
+    @cached_property
+    def forcing(self) -> Any:
+        """The mean of e, in its own standard deviations."""
+        return stencil.apply(self.operator, self.mean[0]) / self.sigma
+
+    @cached_property
+    def _covariance(self) -> Stencil:
+        """Of f between nearby sites, given the plane."""
+        assert isinstance(self.factor, banded.LapackFactor)
+        return self.factor.inverse()
+
+    @cached_property
+    def fitted_variance(self) -> Any:
+        of_plane = (self.clean(*self.plane_modes) ** 2).sum(axis=0)
+        return stencil.variance_after(self.blur, self._covariance) + of_plane
+
+    @cached_property
+    def leverage(self) -> Any:
+        """The share of each site's forcing that the data determine."""
+        of_plane = (stencil.apply(self.operator, self.plane_modes[0]) ** 2).sum(axis=0)
+        variance = stencil.variance_after(self.operator, self._covariance) + of_plane
+        return (1 - variance / self.sigma**2).clip(0, 1)
+
+    def whitened_change(self, other: Conditional) -> Any:
+        """The change in `weighted` under `other` parameters, times a root of the data's covariance.
+
+        It comes from the change in the forcing, which keeps its digits where the noise is slight.
+        """
+        pushes = stencil.apply(other.operator, other.forcing / other.sigma)
+        pushes += stencil.apply(self.blur, other.weighted) - stencil.apply(
+            other.blur, other.weighted
+        )
+        parts = [
+            self.sigma * self.operator_factor.solve(pushes[None])[0] - self.forcing,
+            self.xp.sqrt(self.variance) * (other.weighted - self.weighted),
+            other._terms - self._terms,
+        ]
+        return self.xp.concatenate([part.ravel() for part in parts])
 
     def errors(self, forcing: Any, noise: Any, sizes: Any) -> Any:
         """Draws of `clean` less its mean, from white noise: two (draw, y, x), a (draw, term)."""

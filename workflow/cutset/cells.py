@@ -1,81 +1,92 @@
 """Readings, on a grid or scattered, gathered at the sites of a lattice."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import shapely
 import xarray as xr
 from scipy import ndimage
 
-from grenander.inference.cutset import jumps, outliers
-from grenander.inference.cutset.surveyed import SurveyComponent
-from grenander.models.curves import NUDGE, along, as_xy, cut_numbers
-from grenander.models.cutset import Lattice
-from grenander.models.cutset.survey import Survey, survey_priors
+from grenander.models.curves import cut_numbers
+from grenander.models.cutset import Survey
 from grenander.models.errors import InputError
-from grenander.models.robust import robust_sd
-from grenander.workflow.cutset.field import is_grid
+from grenander.models.robust import local_median, robust_sd
 from grenander.workflow.cutset.frame import Frame
+from grenander.workflow.cutset.sides import surroundings
 
-_CORNERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])
 _LEAST_SITES = 20
 _FLOOR = 1e-3  # of the roughness: noise that keeps exact data within double precision
+_LONGEST_STRIDE = 3  # sites, over a gap
+_REACH = 7  # of a median of slopes: well beyond a smeared jump's width
+_UNUSUAL = 3.0  # times the scatter that cells nearby have
 
 
-def surroundings(
-    shape: tuple[int, ...], points: np.ndarray, curves: Sequence[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """For points on the lattice: the numbers of four sites, and bilinear weights for them.
+class Cells(NamedTuple):
+    """One component on the lattice."""
 
-    A site on the far side of a curve gets no weight, unless all four are.
-    """
-    last = np.array(shape[::-1]) - 1
-    corners = np.floor(points).clip(0, last - 1).astype(int)[:, None] + _CORNERS
-    weights = (1 - np.abs(points.clip(0, last)[:, None] - corners)).prod(axis=2) + 1e-9
-    if curves:
-        segments = np.concatenate([np.stack([one[:-1], one[1:]], axis=1) for one in curves])
-        tree = shapely.STRtree(shapely.linestrings(segments + NUDGE))
-        near = np.unique(tree.query(shapely.points(points), "dwithin", 1.5)[0])
-        sights = np.stack(np.broadcast_arrays(points[near, None], corners[near]), axis=2)
-        hidden = np.unique(
-            tree.query(shapely.linestrings(sights.reshape(-1, 2, 2)), "intersects")[0]
-        )
-        weights[near[hidden // 4], hidden % 4] *= 1e-20
-    return corners @ [1, shape[1]], weights / weights.sum(axis=1, keepdims=True)
+    field: np.ndarray  # less the plane, and zero where there are no data
+    plane: np.ndarray
+    survey: Survey
+    scale: float  # of its second differences
 
 
-def interpolated(
-    fields: np.ndarray, points: np.ndarray, curves: Sequence[np.ndarray]
-) -> np.ndarray:
-    """(set, point) from (set, y, x), never across the curves."""
-    sites, weights = surroundings(fields.shape[1:], points, curves)
-    return np.stack([np.einsum("pc,pc->p", one.ravel()[sites], weights) for one in fields])
+def _plane_terms(shape: tuple[int, ...], places: np.ndarray) -> np.ndarray:
+    return np.c_[np.ones(len(places)), (2 * places + 1 - shape[::-1]) / max(shape)]
 
 
-def jumps_across(
-    fields: np.ndarray,
-    points: np.ndarray,
-    distances: np.ndarray,
-    curves: Sequence[np.ndarray],
-    reach: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """(set, distance) steps to the left of a polyline x + i y, and its direction there.
+def plane_terms(shape: tuple[int, ...]) -> np.ndarray:
+    """(term, y, x): a level and two slopes, each of a size up to one."""
+    return _plane_terms(shape, np.indices(shape)[::-1].reshape(2, -1).T).T.reshape(3, *shape)
 
-    Each side is carried on to the line from `reach` and twice `reach` away.
-    """
-    ahead = np.exp(1j * np.angle(along(points, distances + 1) - along(points, distances - 1)))
-    probes = along(points, distances) + np.outer([1, -1, 2, -2], reach * 1j * ahead)
-    values = interpolated(fields, as_xy(probes.ravel()), curves).reshape(len(fields), 4, -1)
-    return np.array([2, -2, -1, 1]) @ values, ahead
+
+def _middle_two(sites: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each reading, the two whose mean is the median of its site's."""
+    order, counts = np.lexsort((values, sites)), np.bincount(sites)
+    first = (counts.cumsum() - counts)[sites]
+    return np.stack([values[order[first + (counts[sites] - odd) // 2]] for odd in (1, 0)])
 
 
 def _typical(sites: np.ndarray, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """False for a reading far from the median of its site's, if it has three or more."""
-    order, counts = np.lexsort((values, sites)), np.bincount(sites)
-    first, many = (counts.cumsum() - counts)[sites], counts[sites] > 2
-    below, above = (values[order[first + (counts[sites] - odd) // 2]] for odd in (1, 0))
-    gaps = values - values.clip(below, above)
+    gaps, many = values - values.clip(*_middle_two(sites, values)), np.bincount(sites)[sites] > 2
     return ~many | (np.abs(gaps) <= 5 * np.hypot(robust_sd(gaps[many & (gaps != 0)]), errors))
+
+
+def _slopes(cells: np.ndarray, cut: np.ndarray) -> np.ndarray:
+    """The usual ones along x and y, but not over a `cut` edge: (y, x, along x or y)."""
+    slopes = np.zeros((2, *cells.shape))
+    for lines, walls, slope in (
+        (cells, cut[..., 0], slopes[0]),
+        (cells.T, cut[..., 1].T, slopes[1].T),
+    ):
+        rows, columns = np.nonzero(np.isfinite(lines))
+        strides, rooms = np.diff(columns), (walls.cumsum(axis=1) - walls)[rows, columns]
+        joined = (np.diff(rows) == 0) & (np.diff(rooms) == 0) & (strides <= _LONGEST_STRIDE)
+        (first,) = np.nonzero(joined)
+        ends = [(rows[end], columns[end]) for end in (first, first + 1)]
+        # A rise stands at both of its ends, so that a flipped field gives the same answer.
+        rises = np.full((2, *lines.shape), np.nan)
+        rises[0, *ends[0]] = rises[1, *ends[1]] = (lines[ends[1]] - lines[ends[0]]) / strides[first]
+        slope[:] = np.nan_to_num(np.mean([local_median(end, _REACH) for end in rises], axis=0))
+    return slopes
+
+
+def _steepness(
+    shape: tuple[int, ...], sites: np.ndarray, values: np.ndarray, scale: float
+) -> np.ndarray:
+    """How much more than usual each site's readings differ among themselves.
+
+    A lone reading is taken to scatter by the field's `scale`.
+    """
+    deviations = np.abs(values - _middle_two(sites, values).mean(axis=0))
+    scatter, shared = np.full(shape, np.nan), np.bincount(sites)[sites] > 1
+    if not shared.any():
+        return np.zeros(shape)
+    scatter.flat[sites] = np.where(
+        shared, 1.48 * _middle_two(sites, deviations).mean(axis=0), scale
+    )
+    usual = np.fmax(local_median(scatter, _REACH), np.nanmedian(scatter))
+    return np.sqrt(np.nan_to_num(scatter**2 - (_UNUSUAL * usual) ** 2).clip(0))
 
 
 def _roughness(cells: np.ndarray) -> float:
@@ -93,70 +104,60 @@ def _roughness(cells: np.ndarray) -> float:
     return max(robust_sd(misses) / reach, 1e-4 * float(np.nanstd(cells)))
 
 
-def gathered(
-    readings: xr.DataArray, frame: Frame, boundary: str, curves: Sequence[np.ndarray] = ()
-) -> tuple[SurveyComponent, np.ndarray]:
-    """One component on the lattice, less a plane; and that plane's values at the sites.
-
-    A reading goes to the nearest site on its own side of the `curves`, given on the lattice.
-    """
+def readings_on(readings: xr.DataArray, frame: Frame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Those that are not missing: their points on the lattice, their values, and their errors."""
     x, y, errors = (
-        one.broadcast_like(readings).transpose(*readings.dims).values.ravel()
-        for one in (readings["x"], readings["y"], readings.coords.get("error", xr.DataArray(0.0)))
-    )
-    seen, size = np.isfinite(readings.values.ravel()), frame.shape[0] * frame.shape[1]
-    values, errors, points = (
-        readings.values.ravel()[seen],
-        errors[seen],
-        frame.to_lattice(np.c_[x, y][seen]),
-    )
-    corners, weights = surroundings(frame.shape, points, curves)
-    sites = np.take_along_axis(corners, weights.argmax(axis=1)[:, None], 1)[:, 0]
-    if len(np.unique(sites)) < _LEAST_SITES:
-        raise InputError(
-            f"{readings['component'].item()} has data in fewer than {_LEAST_SITES} places."
+        coordinate.broadcast_like(readings).transpose(*readings.dims).values.ravel()
+        for coordinate in (
+            readings["x"],
+            readings["y"],
+            readings.coords.get("error", xr.DataArray(0.0)),
         )
+    )
+    seen = np.isfinite(readings.values.ravel())
+    return frame.to_lattice(np.c_[x, y][seen]), readings.values.ravel()[seen], errors[seen]
 
-    def terms(places: np.ndarray) -> np.ndarray:
-        return np.c_[np.ones(len(places)), (2 * places + 1 - frame.shape[::-1]) / max(frame.shape)]
+
+def gather(
+    readings: xr.DataArray, frame: Frame, boundary: str, curves: Sequence[np.ndarray] = ()
+) -> Cells:
+    """A reading goes to the nearest site on its own side of the `curves`, given on the lattice."""
+    (points, values, errors), shape = readings_on(readings, frame), frame.shape
+    corners, weights = surroundings(shape, points, curves)
+    sites = np.take_along_axis(corners, weights.argmax(axis=1)[:, None], 1)[:, 0]
+    name = readings["component"].item()
+    if np.count_nonzero(np.bincount(sites)) < _LEAST_SITES:
+        raise InputError(f"{name} has data in fewer than {_LEAST_SITES} places.")
 
     # Taking a plane off changes nothing that the model's own plane does not put back.
     bulk = np.abs(values - np.median(values)) <= 20 * robust_sd(values - np.median(values))
-    plane = np.linalg.lstsq(terms(points[bulk]), values[bulk])[0] * (boundary == "free")
-    values = values - terms(points) @ plane
-    shares = _typical(sites, values, errors) / (
-        errors**2 + np.median(errors**2) + (not errors.any()) + 1e-300
-    )
+    terms, plane = _plane_terms(shape, points), np.zeros(3)
+    if boundary == "free":
+        plane = np.linalg.lstsq(terms[bulk], values[bulk])[0]
+    values = values - terms @ plane
+
+    variances = errors**2 + np.median(errors**2) + 1e-300 if errors.any() else np.ones(len(errors))
+    shares = _typical(sites, values, errors) / variances
     shares /= np.bincount(sites, shares)[sites]
 
-    def summed(each: np.ndarray) -> np.ndarray:
-        return np.bincount(sites, shares * each, size).reshape(frame.shape)
+    def mean(quantity: np.ndarray) -> np.ndarray:
+        return np.bincount(sites, shares * quantity, shape[0] * shape[1]).reshape(shape)
 
-    share = summed(shares)
-    cells, cut = np.where(share > 0, summed(values), np.nan), np.zeros((*frame.shape, 2), int)
-    cut.flat[cut_numbers(frame.shape, curves)] = 1
-    wild = outliers.by_median(cells)
-    slopes, steepness = jumps.slopes_and_steepness(np.where(wild, np.nan, cells), cut)
-    calm = np.where((wild != 0) | (steepness > 0), np.nan, cells)
-    # Readings off their site's centre are carried to it along the slope.
-    offsets = np.array([summed(axis) for axis in points.T]) - np.indices(frame.shape)[::-1]
-    cells -= (slopes * offsets).sum(axis=0)
-    scale, spread = _roughness(cells), values[bulk].std()
+    share, cut = mean(shares), np.zeros((*shape, 2), int)
+    cut.flat[cut_numbers(shape, curves)] = 1
+    offsets = points - np.c_[sites % shape[1], sites // shape[1]]
+    if offsets.any():  # readings off their site's centre are carried to it along the slope
+        slopes = _slopes(np.where(share > 0, mean(values), np.nan), cut)
+        values = values - (slopes.reshape(2, -1).T[sites] * offsets).sum(axis=1)
+    field = mean(values)
+    scale = _roughness(np.where(share > 0, field, np.nan))
     if not scale > 1e-9 * np.abs(plane).max():
-        raise InputError(f"{readings['component'].item()} is a plane, with nothing to explain.")
-    centres = terms(np.indices(frame.shape)[::-1].reshape(2, -1).T).T.reshape(3, *frame.shape)
-    trend = centres * 3 * max(spread, scale) * (boundary == "free")
-    plan = Survey(
+        raise InputError(f"{name} is a plane, with nothing to explain.")
+    trend_sd = 3 * max(values[bulk].std(), scale) if boundary == "free" else 0.0
+    survey = Survey(
         share,
-        summed(shares * errors**2) + (_FLOOR * scale) ** 2,
-        trend,
-        steepness,
-        jumps.relative_roughness(calm, slopes * (boundary == "free")),
+        mean(shares * errors**2) + (_FLOOR * scale) ** 2,
+        trend_sd * plane_terms(shape),
+        _steepness(shape, sites, values, scale),
     )
-    # Cells of several readings hide a blur, and scattered points do not show one.
-    blurred = is_grid(readings) and share[share > 0].min() == 1
-    priors = survey_priors(scale, size, blurred=blurred, leaky=bool(cut.any()))
-    component = SurveyComponent(
-        Lattice(frame.shape, boundary), plan, np.nan_to_num(cells), scale, priors
-    )
-    return component.with_outliers(wild), np.tensordot(plane, centres, 1)
+    return Cells(field, np.tensordot(plane, plane_terms(shape), 1), survey, scale)

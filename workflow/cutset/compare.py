@@ -4,20 +4,21 @@ import jax
 import numpy as np
 import xarray as xr
 from scipy import special
+from threadpoolctl import threadpool_limits
 
 from grenander.inference import prediction
-from grenander.inference.cutset import loo, selection
-from grenander.inference.cutset.family import FamilySampler, fixed_sample
-from grenander.inference.cutset.starts import Sketch
+from grenander.inference.cutset import family, loo
+from grenander.inference.cutset.component import total_evidence
 from grenander.inference.importance import Evidence
-from grenander.inference.parallel import map_in_threads
-from grenander.models.curves import union
+from grenander.inference.progress import Progress
 from grenander.models.cutset.arcs import ArcPrior, RigidArc
-from grenander.workflow.cutset import observed as observing
 from grenander.workflow.cutset import tree
 from grenander.workflow.cutset.comparison import Comparison
 from grenander.workflow.cutset.curves import as_curves
+from grenander.workflow.cutset.fit import Search
 from grenander.workflow.cutset.hypotheses import Family
+from grenander.workflow.cutset.observed import Observed, at_full_resolution, observe, shows_outliers
+from grenander.workflow.cutset.options import Options
 
 Groups = dict[str, xr.Dataset]
 
@@ -51,63 +52,71 @@ def _ranked(weighed: dict[str, tuple[Evidence, Groups]]) -> Groups:
     return groups | {"comparison": table}
 
 
-def _prior(family: Family, observed: observing.Observed, sketch: Sketch) -> ArcPrior:
-    frame = observed.frame
-    if not family.is_named:
-        return RigidArc(frame.shape, as_curves(family.shape)[0] / frame.step, family.scale_sd)
-    if family.shape == "bent":
-        return selection.bent_prior(observed.components, sketch)
-    return RigidArc(frame.shape)
+def _prior(source: Family, search: Search) -> ArcPrior:
+    frame, selection = search.observed.frame, search.selection
+    if not source.is_named:
+        return RigidArc(frame.shape, as_curves(source.shape)[0] / frame.step, source.scale_sd)
+    if source.shape == "bent":
+        return selection.prior_for(selection.weighed[source.count].lines)
+    return RigidArc(frame.shape, length=selection.length)
 
 
-def compared(
-    measured: xr.DataArray,
-    named: dict[str, list[np.ndarray] | Family],
-    boundary: str,
-    block: int | None,
-    draws: int,
-    seed: int,
-    progress: bool,
+def _fit_each(
+    observed: Observed, given: dict[str, list[np.ndarray]], progress: Progress, after: float
+) -> dict[str, Observed]:
+    progress.stage("Fitting hypotheses", len(given) / 2, len(given), after=after)
+    fits = {}
+    for name, curves in given.items():
+        fits[name] = observed.under(curves)
+        progress.step()
+    return fits
+
+
+def _best(fits: dict[str, Observed]) -> Observed:
+    return max(fits.values(), key=lambda fit: total_evidence(fit.components))
+
+
+def compare_hypotheses(
+    measured: xr.DataArray, named: dict[str, list[np.ndarray] | Family], options: Options
 ) -> Comparison:
     """See `compare_cutsets`."""
-    given = {name: curves for name, curves in named.items() if not isinstance(curves, Family)}
-    rng = np.random.default_rng(seed)
-    with jax.enable_x64(True):
-        if counts := [one.count for one in named.values() if isinstance(one, Family)]:
-            observed, found = observing.searched(rng, measured, boundary, block)
-            selection.extend(rng, observed.components, found, max(counts))
-        elif (
-            complete := observing.complete_under(measured, boundary, block, list(given.values()))
-        ) is None:
-            observed = observing.surveyed(measured, boundary, block)
-            # A site is an outlier only if no hypothesis explains it.
-            observed = observed.relabelled(union([observed.edges(one) for one in given.values()]))
+    given = {name: source for name, source in named.items() if not isinstance(source, Family)}
+    families = {name: source for name, source in named.items() if isinstance(source, Family)}
+    rng, work = np.random.default_rng(options.seed), len(given) + family.WORK * len(families)
+    with (
+        jax.enable_x64(True),
+        threadpool_limits(1, user_api="blas"),
+        Progress(options.progress) as progress,
+    ):
+        if families:
+            search = Search(rng, measured, options, progress)
+            search.run(max(source.count for source in families.values()), work)
+            fits = _fit_each(search.observed, given, progress, work)
         else:
-            observed = complete
-        sizes = [len(observed.edges(one)) for one in given.values()]
+            fits = _fit_each(observe(measured, options), given, progress, work)
+            if finer := at_full_resolution(_best(fits), options):
+                finer_fits = _fit_each(finer, given, progress, work)
+                fits = fits if shows_outliers(_best(finer_fits)) else finer_fits
 
-        def weigh(
-            job: tuple[np.random.Generator, list[np.ndarray] | Family],
-        ) -> tuple[Evidence, Groups]:
-            (own_rng, source), capacity = job, 0
+        observed, weighed, samples = _best(fits), {}, []
+        for name, source in named.items():
+            curves: list[np.ndarray] | ArcPrior
             if isinstance(source, Family):
-                sketch = found[source.count]
-                sampler = FamilySampler(
-                    own_rng, observed.components, _prior(source, observed, sketch), sketch
-                )
-                sample = sampler.converged_sample(2 * draws)
-                source = tree.typical_curves(observed, sample)
+                work, curves = work - family.WORK, _prior(source, search)
+                found = search.selection.weighed[source.count]
+                sample = family.sample_arcs(rng, found, curves, 2 * options.draws, progress, work)
             else:
-                edges = observed.edges(source)
-                # Cutsets of about one size share a capacity, and so their compiled code.
-                capacity = max(
-                    one for one in sizes if one <= max(1.5 * len(edges), 64 * (len(edges) > 0))
+                work, curves = work - 1, source
+                progress.stage("Weighing hypotheses", 1, family.STEPS * len(measured), after=work)
+                sample = family.sample_parameters(
+                    rng, fits[name].components, options.draws, progress
                 )
-                sample = fixed_sample(own_rng, observed.components, edges, draws, capacity=capacity)
-            groups = tree.posterior_groups(observed, sample, source)
-            return sample.evidence, groups | tree.loo_groups(observed, sample, capacity)
-
-        jobs = zip(rng.spawn(len(named)), named.values(), strict=True)
-        weighed = map_in_threads(weigh, jobs, "Weighing hypotheses", progress=progress)
-    groups = observed.groups() | _ranked(dict(zip(named, weighed, strict=True)))
-    return Comparison.from_groups(groups, observed.settings() | {"draws": draws, "seed": seed})
+            groups = tree.posterior_groups(observed, sample, curves) | tree.loo_groups(
+                observed, sample
+            )
+            weighed[name] = sample.evidence, groups
+            samples.append(sample)
+        best = max(samples, key=lambda sample: sample.evidence.log_evidence)
+        observed = observed._replace(components=best.components)
+        groups, settings = observed.groups() | _ranked(weighed), observed.settings()
+    return Comparison.from_groups(groups, settings | {"draws": options.draws, "seed": options.seed})

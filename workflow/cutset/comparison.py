@@ -1,5 +1,6 @@
 """The result of comparing cutset hypotheses."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
@@ -9,9 +10,11 @@ import pandas as pd
 import xarray as xr
 
 from grenander.inference.diagnostics import ChainDiagnostics
+from grenander.inference.importance import Evidence
 from grenander.workflow.cutset import verdict
 from grenander.workflow.cutset.curves import curves_in
 from grenander.workflow.cutset.hypotheses import NO_CUT
+from grenander.workflow.cutset.stored_model import model_of
 from grenander.workflow.result import Result, variable
 
 if TYPE_CHECKING:
@@ -37,12 +40,25 @@ class Comparison(Result):
         """As given; for a family, its most typical draw."""
         return curves_in(self.trees[name]["curves"].to_dataset())
 
+    @property
+    def model(self) -> Callable[[], None]:
+        """The NumPyro model of the best hypothesis: `field_model`, with its arguments in `args`."""
+        return self.model_of(self.table.index[0])
+
+    def model_of(self, name: str) -> Callable[[], None]:
+        """That of any hypothesis."""
+        return model_of(self.tree, self.settings, self.trees[name])
+
     @cached_property
     def diagnostics(self) -> dict[str, ChainDiagnostics]:
         return {name: verdict.chain_diagnostics(tree) for name, tree in self.trees.items()}
 
     @property
     def headline(self) -> str:
+        return self._ranking + verdict.resolution_sentence(self.tree, self.settings)
+
+    @property
+    def _ranking(self) -> str:
         (best, second), evidence = self.table.index[:2], self.table["log_evidence"]
         lead = evidence[best] - evidence[second]
         if lead < 3:
@@ -59,9 +75,10 @@ class Comparison(Result):
     def problems(self) -> list[str]:
         found = []
         for name, row in self.table.iterrows():
-            faults = verdict.sampling_faults(
-                self.trees[name], self.diagnostics[name], row["log_evidence_se"], row["pareto_k"]
-            )
+            evidence = Evidence(row["log_evidence"], row["log_evidence_se"], row["pareto_k"])
+            lead = verdict.lead_of(self.table["log_evidence"], name)
+            convergence = verdict.convergence_of(self.trees[name])
+            faults = verdict.sampling_faults(convergence, evidence, lead)
             if faults:
                 found.append(f"For “{name}”, {'; '.join(faults)}. Run again with more --draws.")
         return found
@@ -70,7 +87,7 @@ class Comparison(Result):
     def cautions(self) -> list[str]:
         table, trees, best = self.table, self.trees, self.table.index[0]
         residuals = variable(trees[best], "residuals/field")
-        found = verdict.data_cautions(self.tree, residuals, self.settings["block"])
+        found = verdict.data_cautions(self.tree, residuals, self.settings)
         for first, second in combinations(
             [one for one in trees if "arcs" not in trees[one].children], 2
         ):
@@ -91,7 +108,8 @@ class Comparison(Result):
         return found
 
     def details(self) -> dict[str, Any]:
-        return {"hypotheses": self.table.reset_index().to_dict("records")}
+        hypotheses = self.table.reset_index().to_dict("records")
+        return {"resolution": self.settings.get("resolution"), "hypotheses": hypotheses}
 
     def overview(self) -> pd.DataFrame:
         return self.table[["log_evidence", "log_evidence_se", "probability", "elpd_loo"]]

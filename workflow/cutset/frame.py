@@ -48,6 +48,11 @@ def _ground_scale(field: xr.DataArray) -> np.ndarray:
     return np.array([np.cos(np.radians(middle)) if field.attrs.get("geographic") else 1, 1])
 
 
+def cell_side(field: xr.DataArray, frame: Frame) -> float:
+    """The longer one, in the unit of y."""
+    return float(np.max(np.abs(frame.step) * _ground_scale(field)))
+
+
 def pixel_sides(field: xr.DataArray) -> np.ndarray:
     """Along x and y, the longer being 1. Equal, unless the field too shows them to be unequal."""
     sides = np.abs(Frame.of(field).step) * _ground_scale(field)

@@ -1,6 +1,6 @@
 """The reports of a comparison, a fit and a smoothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,9 +8,11 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from grenander.inference.diagnostics import Limits
+from grenander.inference.cutset.family import LEAST_EFFECTIVE_DRAWS
+from grenander.inference.cutset.selection import ODDS_AGAINST_FIRST, ODDS_AGAINST_FURTHER
+from grenander.inference.diagnostics import MAX_PARETO_K, Limits
 from grenander.workflow import report
-from grenander.workflow.cutset import plots
+from grenander.workflow.cutset import plots, verdict
 from grenander.workflow.cutset.arc_result import ArcResult
 from grenander.workflow.cutset.comparison import Comparison
 from grenander.workflow.cutset.curve_fit import CurveFit
@@ -18,11 +20,34 @@ from grenander.workflow.cutset.smoothing import Smoothing
 from grenander.workflow.report import Section
 
 _PARAMETERS = (
-    "sigma is the field's roughness, and 1 / (2 √a) sites its range. noise is white; smear, where"
-    " present, is further noise on ramps, as a share of their steps. blur is a width in pixels,"
-    " and under 0.4 means none. leak, where present, is the pull across the curves; 1 is half that"
-    " elsewhere. Where readings were gathered in cells, a site is a cell."
+    "sigma is the field's roughness, and unevenness the spread of its logarithm over three sites."
+    " 1 / (2 √a) sites is the field's range. noise is white, and outlier_rate the share of sites"
+    " with a far larger error. smear, where present, is further noise in cells whose readings"
+    " differ. blur is a width in sites, and under 0.4 means none. leak, where present, is the pull"
+    " across the curves; 1 is half that elsewhere. Where readings were gathered, a site is a cell."
 )
+
+
+def _sampling(
+    heading: str, trees: Mapping[Any, xr.DataTree], pareto_ks: Iterable[float]
+) -> Section:
+    rows = []
+    for (name, tree), pareto_k in zip(trees.items(), pareto_ks, strict=True):
+        rhat, ess, effective_draws = verdict.convergence_of(tree)
+        rows.append(
+            [name, f"{rhat:.3f}", f"{ess:.0f}", f"{effective_draws:.0f}", f"{pareto_k:.2f}"]
+        )
+    columns = [heading, "Nested R-hat", "ESS of the arcs", "Effective draws", "Pareto k"]
+    limits = Limits()
+    return Section(
+        "Did the sampling work?",
+        "Unknown arcs are sampled by four chains, each from a search of its own. Nested R-hat"
+        f" compares them, and should be at most {limits.rhat}; they should be worth"
+        f" {limits.ess:.0f} independent draws. The parameters are drawn by importance sampling,"
+        f" which should leave {LEAST_EFFECTIVE_DRAWS} effective draws and a Pareto k of at most"
+        f" {MAX_PARETO_K}.",
+        pd.DataFrame(rows, columns=columns).replace("nan", "–"),
+    )
 
 
 def _ranking(comparison: Comparison) -> pd.DataFrame:
@@ -75,7 +100,8 @@ def _fields(result: Any, left: str, subject: str) -> Section:
 
 
 def _posterior(tree: xr.DataTree, title: str) -> Section:
-    names = list(map(str, tree["posterior"].data_vars))
+    if not (names := list(map(str, tree["posterior"].data_vars))):
+        return Section(title, "Every parameter was held fixed.")
     return Section(title, _PARAMETERS, summary_table(tree), report.trace_picture(tree, names, {}))
 
 
@@ -87,10 +113,6 @@ def _check(tree: Any) -> Section:
 
 def render_comparison(comparison: Comparison) -> str:
     best = f"“{comparison.table.index[0]}”"
-    diagnostics = report.diagnostics_table("Hypothesis", comparison.diagnostics, Limits())
-    diagnostics.insert(
-        3, "Pareto k of the evidence", comparison.table["pareto_k"].map("{:.2f}".format).to_numpy()
-    )
     sections = [
         _fields(comparison, "every hypothesis, and a typical draw of each family", best),
         Section(
@@ -101,7 +123,7 @@ def render_comparison(comparison: Comparison) -> str:
             " the others; a pixel with a high Pareto k̂ is an outlier whose score is rough.",
             _ranking(comparison),
         ),
-        Section("Did the sampling work?", report.explain_limits(Limits(), hmc=False), diagnostics),
+        _sampling("Hypothesis", comparison.trees, comparison.table["pareto_k"]),
         _posterior(comparison.tree, f"Parameters under {best}"),
         _check(comparison.tree["hypotheses/0"]),
     ]
@@ -125,6 +147,8 @@ def where_arcs_run(fit: ArcResult) -> Section:
 
 
 def _arcs(fit: CurveFit) -> list[Section]:
+    if "jumps" not in fit.tree.children:
+        return [where_arcs_run(fit)]
     return [
         where_arcs_run(fit),
         Section(
@@ -146,18 +170,19 @@ def render_fit(fit: CurveFit) -> str:
         }
         for count, row in table.iterrows()
     )
-    diagnostics = report.diagnostics_table("Arcs", {len(fit.curves): fit.diagnostics}, Limits())
+    count = len(fit.curves)
     sections = [
         _fields(fit, "the most typical draw of its arcs", "the fit"),
         *(_arcs(fit) if fit.curves else []),
         Section(
             "How many arcs?",
-            "Evidence is the probability of the whole field, with its Monte Carlo error. A further"
-            " arc is kept if it makes the field five times more probable. Numbers of arcs that the"
-            " search alone ruled out are not listed.",
+            "Evidence is the probability of the whole field, with its Monte Carlo error. A first"
+            f" arc is kept if it makes the field {ODDS_AGAINST_FIRST:,} times more probable, and a"
+            f" further one {ODDS_AGAINST_FURTHER} times. Rows that were not kept are rougher: they"
+            " are by Laplace's method.",
             evidence,
         ),
-        Section("Did the sampling work?", report.explain_limits(Limits(), hmc=False), diagnostics),
+        _sampling("Arcs", {count: fit.tree}, [table.pareto_k[count]]),
         _posterior(fit.tree, "Parameters"),
         _check(fit.tree),
     ]

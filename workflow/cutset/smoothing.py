@@ -1,5 +1,6 @@
 """The result of smoothing a field across its curves."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,18 +12,18 @@ from scipy import spatial, stats
 
 from grenander.models.errors import InputError
 from grenander.workflow.cutset import verdict
-from grenander.workflow.cutset.cells import interpolated
 from grenander.workflow.cutset.curves import curves_in
 from grenander.workflow.cutset.field import in_own_axes, is_grid
 from grenander.workflow.cutset.frame import Frame
+from grenander.workflow.cutset.sides import interpolated
+from grenander.workflow.cutset.stored_model import model_of
 from grenander.workflow.files import finite_numbers
 from grenander.workflow.result import Result, variable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-
-_LEAST_EFFECTIVE_DRAWS = 2.0
+LEAST_EFFECTIVE_DRAWS = 50  # of the parameters, whose uncertainty is a small part of the field's
 
 
 class Smoothing(Result):
@@ -38,6 +39,11 @@ class Smoothing(Result):
     def field(self) -> xr.Dataset:
         """`mean`, `sd` and `draws`, on the input's own axes; several go by `component`."""
         return in_own_axes(self.tree["field"].to_dataset(), variable(self.tree, "measured/field"))
+
+    @property
+    def model(self) -> Callable[[], None]:
+        """The NumPyro model under the typical curves: `field_model`, with its `args`."""
+        return model_of(self.tree, self.settings)
 
     def _at(self, places: np.ndarray) -> xr.Dataset:
         """`mean`, `sd`, and the `variance` that the model gives a reading about the field."""
@@ -90,32 +96,47 @@ class Smoothing(Result):
 
     @property
     def _mean_parameters(self) -> xr.Dataset:
-        return self.tree["parameters"].to_dataset().drop_vars("effective_draws").mean("setting")
+        """With those that were held fixed."""
+        drawn = self.tree["parameters"].to_dataset().drop_vars("effective_draws")
+        means = drawn.mean([dim for dim in drawn.dims if dim != "component"])
+        priors = list(self.settings.get("priors", {}).values())
+        for name in priors[0] if priors else ():
+            if name not in means:
+                means[name] = ("component", [own[name] for own in priors])
+        return means
 
     @property
     def headline(self) -> str:
         count, sd = len(self.curves), variable(self.tree, "field/sd").median(["y", "x"])
         across = f"up to {count} curve{'s' * (count > 1)}" if count else "with no curve"
         sizes = ", ".join(f"{one.item():.3g} for {one['component'].item()}" for one in sd)
-        return f"The field was smoothed {across}. Its median standard deviation is {sizes}."
+        found = f"The field was smoothed {across}. Its median standard deviation is {sizes}."
+        return found + verdict.resolution_sentence(self.tree, self.settings)
 
     @property
     def problems(self) -> list[str]:
+        parameters = self.tree["parameters"]
+        faults = verdict.weight_faults(
+            variable(self.tree, "parameters/effective_draws").min().item(),
+            parameters.attrs.get("pareto_k", np.nan),
+            LEAST_EFFECTIVE_DRAWS,
+        )
+        if not faults:
+            return []
         return [
-            f"The parameters of {one['component'].item()} are poorly settled, so its standard"
-            " deviations are rough. Run again with another --seed, and see that they agree."
-            for one in variable(self.tree, "parameters/effective_draws")
-            if one < _LEAST_EFFECTIVE_DRAWS
+            f"The standard deviations are rough: {'; '.join(faults)}. Run again with another"
+            " --seed, and see that they agree."
         ]
 
     @property
     def cautions(self) -> list[str]:
         return verdict.data_cautions(
-            self.tree, variable(self.tree, "residuals/field"), self.settings["block"]
+            self.tree, variable(self.tree, "residuals/field"), self.settings
         )
 
     def details(self) -> dict[str, Any]:
-        return {"parameters": self._mean_parameters.to_dataframe().to_dict("index")}
+        parameters = self._mean_parameters.to_dataframe().to_dict("index")
+        return {"resolution": self.settings.get("resolution"), "parameters": parameters}
 
     def write_extras(self, paths: list[Path]) -> None:
         self.field.to_netcdf(paths[0], engine="h5netcdf")

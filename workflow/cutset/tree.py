@@ -1,14 +1,19 @@
 """Draws of a cutset field as the labelled groups of a DataTree, in the user's coordinates."""
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 
 from grenander.inference.cutset import loo, outline
+from grenander.inference.cutset.component import Component
 from grenander.inference.cutset.family import FamilySample
 from grenander.inference.diagnostics import CHAINS
+from grenander.inference.parallel import map_in_threads
 from grenander.models.curves import edge_sites, without_repeats
+from grenander.models.cutset.arcs import ArcPrior
+from grenander.models.cutset.measured import PARAMETERS
 from grenander.workflow.cutset.curves import curves_group
 from grenander.workflow.cutset.frame import Frame
 from grenander.workflow.cutset.observed import Observed
@@ -22,10 +27,10 @@ def _index(sample: FamilySample) -> dict[str, np.ndarray]:
     return dict(zip(SAMPLE_DIMS, map(np.arange, sample.lp.shape), strict=True))
 
 
-def typical_curves(observed: Observed, sample: FamilySample) -> list[np.ndarray]:
+def _typical_curves(observed: Observed, sample: FamilySample) -> list[np.ndarray]:
     """The draw whose edges agree best with the others', up to the border."""
     shape = observed.frame.shape
-    arcs = np.concatenate(sample.points)[sample.typical(shape)]
+    arcs = np.concatenate(sample.points)[sample.typical]
     inside = [without_repeats(one) for one in outline.within(shape, arcs)]
     return [observed.frame.from_lattice(one) for one in inside]
 
@@ -51,32 +56,49 @@ def arc_groups(
     }
 
 
-def posterior_groups(
-    observed: Observed, sample: FamilySample, curves: Sequence[np.ndarray]
-) -> dict[str, xr.Dataset]:
-    """`curves` are the given ones, or the typical draw."""
-    frame, index, names = observed.frame, _index(sample), observed.components[0].names
-    values = np.exp(np.stack(sample.parameters, axis=2))
-    posterior = xr.Dataset(
-        {name: ((*SAMPLE_DIMS, "component"), values[..., site]) for site, name in enumerate(names)},
-        index | {"component": observed.measured["component"].values},
+def parameter_draws(observed: Observed, sample: FamilySample) -> xr.Dataset:
+    """Of those that have a prior in some component. In any other, they stand at their value."""
+    drawn = []
+    for component, positions, integrated in zip(
+        sample.components, sample.parameters, sample.integrated, strict=True
+    ):
+        values = np.moveaxis(component.parameters.free_values(positions), -1, 0)
+        drawn.append(dict(zip(component.parameters.names, values, strict=True)) | integrated)
+    variables = {}
+    for name in PARAMETERS:
+        if any(name in own for own in drawn):
+            columns = [
+                own[name] if name in own else np.full(sample.lp.shape, one.measurement.priors[name])
+                for own, one in zip(drawn, sample.components, strict=True)
+            ]
+            variables[name] = ((*SAMPLE_DIMS, "component"), np.stack(columns, axis=-1))
+    return xr.Dataset(
+        variables, _index(sample) | {"component": observed.measured["component"].values}
     )
+
+
+def posterior_groups(
+    observed: Observed, sample: FamilySample, source: Sequence[np.ndarray] | ArcPrior
+) -> dict[str, xr.Dataset]:
+    """The `source` is the curves that were given, or the prior of the sample's arcs."""
+    frame, index, posterior = observed.frame, _index(sample), parameter_draws(observed, sample)
+    curves = _typical_curves(observed, sample) if isinstance(source, ArcPrior) else source
     cut = edge_sites(frame.shape, observed.edges([one for one in curves if len(one) > 1]))
     groups = {
         "sample_stats": xr.Dataset({"lp": (SAMPLE_DIMS, sample.lp)}, index),
+        "convergence": xr.Dataset(sample.convergence._asdict()),
         "curves": curves_group(curves)
         .assign(cut_edges=(("edge", "end", "index"), cut))
         .assign_coords(index=["row", "column"]),
     }
-    if sample.points.size:
+    if isinstance(source, ArcPrior) and sample.points.size:
         groups |= arc_groups(frame, observed.measured, sample.points, sample.cutsets)
+        groups["arcs"].attrs["prior"] = json.dumps(source.arguments())
         posterior = posterior.merge(groups["posterior"])
     return groups | {"posterior": posterior}
 
 
-def loo_groups(
-    observed: Observed, sample: FamilySample, capacity: int = 0
-) -> dict[str, xr.Dataset]:
+def loo_groups(observed: Observed, sample: FamilySample) -> dict[str, xr.Dataset]:
     """With gaps, the densities go by `site`: those with data, in the order of `observed_data`."""
     draws, seen = sample.lp.shape[1], np.stack([one.seen for one in observed.components])
     count = int(np.clip(_STORED_DENSITIES // (CHAINS * seen.size), _LEAST_LOO_DRAWS, draws))
@@ -84,8 +106,8 @@ def loo_groups(
     cutsets = [sample.cutsets[chain * draws + draw] for chain in range(CHAINS) for draw in chosen]
     residuals, densities = zip(
         *(
-            loo.pointwise(one, cutsets, np.concatenate(positions[:, chosen]), capacity)
-            for one, positions in zip(observed.components, sample.parameters, strict=True)
+            loo.pointwise(one, cutsets, np.concatenate(positions[:, chosen]))
+            for one, positions in zip(sample.components, sample.parameters, strict=True)
         ),
         strict=True,
     )
@@ -103,13 +125,13 @@ def loo_groups(
     return {"log_likelihood": likelihood, "residuals": grid.to_dataset(name="field")}
 
 
-def residual_group(
-    observed: Observed, edges: np.ndarray, parameters: Sequence[np.ndarray]
-) -> xr.Dataset:
-    """At one value of the parameters."""
-    residuals = [
-        loo.standardised(cut, position, rough=cut.diagonal_cost() > 1e10)
-        for one, position in zip(observed.components, parameters, strict=True)
-        for cut in [one.cut_by(edges)]
-    ]
-    return observed.labelled(residuals).to_dataset(name="field")
+def residual_group(observed: Observed, edges: np.ndarray) -> xr.Dataset:
+    """At the mode of the parameters."""
+
+    def residuals(component: Component) -> np.ndarray:
+        cut = component.cut_by(edges)
+        return loo.standardised(cut, cut.mode, rough=cut.diagonal_cost() > 1e10)
+
+    return observed.labelled(map_in_threads(residuals, observed.components)).to_dataset(
+        name="field"
+    )

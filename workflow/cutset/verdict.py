@@ -1,8 +1,13 @@
 """What every cutset result says about its chains, and about how the data depart from the model."""
 
+from collections.abc import Hashable, Mapping
+from typing import Any
+
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from grenander.inference.cutset.family import LEAST_EFFECTIVE_DRAWS, Convergence
 from grenander.inference.cutset.outliers import unexplained
 from grenander.inference.diagnostics import (
     MAX_PARETO_K,
@@ -11,30 +16,65 @@ from grenander.inference.diagnostics import (
     diagnose,
     failures,
 )
+from grenander.inference.importance import Evidence
 from grenander.workflow.result import variable
 
-_PRECISE_EVIDENCE = 0.1  # nats; with a smaller error, a high Pareto k does no harm in practice
-_PRECISE_FOR_ARCS = 2.0  # here k is that of the correction alone, a small part of the error
+_PRECISE_EVIDENCE = 2.0  # nats
+_PRECISE_SHARE = 0.1  # of a lead, which a larger error then leaves in no doubt
 
 
 def chain_diagnostics(tree: xr.DataTree) -> ChainDiagnostics:
+    """Of the draws that are stored, as ArviZ sees them. Fixed parameters have none."""
     posterior = tree["posterior"].to_dataset()
     draws = [one.values.reshape(*one.shape[:2], -1) for one in posterior.data_vars.values()]
+    moving = [one[..., np.ptp(one, axis=(0, 1)) > 0] for one in draws]
+    if not sum(one.size for one in moving):
+        return ChainDiagnostics(1.0, posterior.sizes["chain"] * posterior.sizes["draw"], 0, 0)
     stats = tree["sample_stats"].to_dataset() if "sample_stats" in tree.children else xr.Dataset()
     diverging = stats.get("diverging", np.zeros(0))
-    return diagnose(np.concatenate(draws, axis=2), np.asarray(diverging))
+    return diagnose(np.concatenate(moving, axis=2), np.asarray(diverging))
 
 
-def sampling_faults(
-    tree: xr.DataTree, found: ChainDiagnostics, error: float, pareto_k: float
-) -> list[str]:
-    faults = failures(found, Limits())
-    if "arcs" in tree.children:
-        if error > _PRECISE_FOR_ARCS:
-            faults.append(f"the evidence is rough (its error is {error:.1f} nats)")
-    elif pareto_k > MAX_PARETO_K and error > _PRECISE_EVIDENCE:
-        faults.append(f"the evidence is unreliable (Pareto k is {pareto_k:.2f})")
+def convergence_of(tree: xr.DataTree) -> Convergence:
+    if "convergence" in tree.children:
+        return Convergence(*(tree[f"convergence/{name}"].item() for name in Convergence._fields))
+    rhat, ess, _, _ = chain_diagnostics(tree)  # a stored result need not have that group
+    return Convergence(rhat, ess, ess)
+
+
+def weight_faults(effective_draws: float, pareto_k: float, least: int) -> list[str]:
+    """Of importance weights."""
+    faults = []
+    if not effective_draws >= least:
+        faults.append(f"the parameters have {effective_draws:.0f} effective draws, below {least}")
+    if pareto_k > MAX_PARETO_K:
+        faults.append(f"their weights have a Pareto k of {pareto_k:.2f}, above {MAX_PARETO_K}")
     return faults
+
+
+def sampling_faults(found: Convergence, evidence: Evidence, lead: float) -> list[str]:
+    """`lead` is the distance in log evidence to the nearest other hypothesis."""
+    faults = []
+    if not np.isnan(found.rhat):
+        faults += failures(ChainDiagnostics(found.rhat, found.ess, 0, 0), Limits())
+    faults += weight_faults(found.effective_draws, evidence.pareto_k, LEAST_EFFECTIVE_DRAWS)
+    if evidence.standard_error > max(_PRECISE_EVIDENCE, _PRECISE_SHARE * lead):
+        faults.append(f"the evidence is rough (its error is {evidence.standard_error:.1f} nats)")
+    return faults
+
+
+def lead_of(log_evidences: pd.Series, name: Hashable) -> float:
+    others = log_evidences.drop(name)
+    return float(np.min((others - log_evidences[name]).abs().to_numpy(), initial=np.inf))
+
+
+def resolution_sentence(tree: xr.DataTree, settings: Mapping[str, Any]) -> str:
+    """Empty for a stored result that has none."""
+    if "resolution" not in settings:
+        return ""
+    units = variable(tree, "measured/field")["y"].attrs.get("units", "")
+    length = f"{settings['resolution']:.3g} {units}".strip()
+    return f" The resolution is {length}: {settings['resolution_source']}."
 
 
 def _cell(tree: xr.DataTree) -> str:
@@ -43,12 +83,19 @@ def _cell(tree: xr.DataTree) -> str:
     return f"{width:.3g} by {height:.3g} {cells['x'].attrs.get('units', '')}".strip()
 
 
-def data_cautions(tree: xr.DataTree, residuals: xr.DataArray, block: int) -> list[str]:
+def data_cautions(
+    tree: xr.DataTree, residuals: xr.DataArray, settings: Mapping[str, Any]
+) -> list[str]:
     found = []
-    if block > 1:
+    if count := settings.get("filled_in"):
         found.append(
-            f"The field was modelled in blocks of {block}×{block} pixels, because a jump in it is"
-            " not sharp or the field is large. Curves closer than one block cannot be told apart."
+            f"{count} pixels lie on exactly straight lines, as where a gap was filled by"
+            " interpolation. They count for little."
+        )
+    if (block := settings["block"]) > 1:
+        found.append(
+            f"The field was modelled in blocks of {block}×{block} pixels, to suit its resolution or"
+            " because it is large. Curves closer than one block cannot be told apart."
             " For finer ones, crop the field or set --block."
         )
     elif "point" in variable(tree, "measured/field").dims:

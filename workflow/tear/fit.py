@@ -19,10 +19,10 @@ from grenander.models.robust import level_of
 from grenander.models.tear.model import displacement
 from grenander.workflow.anatomy.result import AnatomicalAtlas
 from grenander.workflow.atlas.result import Atlas
-from grenander.workflow.cutset.cells import interpolated, jumps_across
 from grenander.workflow.cutset.curves import curves_group
 from grenander.workflow.cutset.frame import Frame
 from grenander.workflow.cutset.hypotheses import NO_CUT
+from grenander.workflow.cutset.sides import interpolated, jumps_across
 from grenander.workflow.cutset.tree import arc_groups
 from grenander.workflow.result import variable
 from grenander.workflow.tear.result import TearFit
