@@ -78,7 +78,7 @@ def uncracked_field(seed: int) -> tuple[str, np.ndarray]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fields", type=int, default=100)
-    parser.add_argument("--first", type=int, default=0, help="the seed of the first field")
+    parser.add_argument("--first", type=int, default=2000, help="the seed of the first field")
     options = parser.parse_args()
     false, times = Counter[str](), []
     for seed in range(options.first, options.first + options.fields):

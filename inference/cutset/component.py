@@ -93,6 +93,10 @@ class Component(ABC):
     def diagonal(self, position: np.ndarray, *, rough: bool = False) -> np.ndarray:
         """The precision matrix's diagonal; zero without data. `rough` may ignore the curves."""
 
+    def precision_terms(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`weighted` and `diagonal` together."""
+        return self.weighted(position), self.diagonal(position)
+
     @abstractmethod
     def diagonal_cost(self) -> float:
         """In arithmetic operations."""

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 from grenander.inference import prediction
 from grenander.inference.cutset.component import Component
+from grenander.inference.parallel import map_in_threads
 
 _OPERATIONS_FOR_DIAGONALS = 1e10
 _LEAST_CURVES = 12
@@ -30,18 +31,23 @@ def pointwise(
     it, and its cutset, from the nearest of those.
     """
     cut = [component.cut_by(edges, max(map(len, cutsets))) for edges in cutsets]
-    rough = np.stack(
-        [one.diagonal(each, rough=True) for one, each in zip(cut, positions, strict=True)]
-    )
-    diagonals, white = rough, (positions - positions.mean(axis=0)) / (positions.std(axis=0) + 1e-12)
     if cost := cut[0].diagonal_cost():
+        rough = np.stack(
+            [one.diagonal(at, rough=True) for one, at in zip(cut, positions, strict=True)]
+        )
+        white = (positions - positions.mean(axis=0)) / (positions.std(axis=0) + 1e-12)
         least = min(_LEAST_CURVES, len({edges.tobytes() for edges in cutsets}))
         count = int(np.clip(_OPERATIONS_FOR_DIAGONALS / cost, least, len(positions)))
         anchors = np.linspace(0, len(positions) - 1, count).round().astype(int)
         ratios = np.stack([cut[i].diagonal(positions[i]) / rough[i] for i in anchors])
         nearest = np.linalg.norm(white[:, None] - white[anchors], axis=2).argmin(axis=1)
-        diagonals, cut = rough * ratios[nearest], [cut[i] for i in anchors[nearest]]
-    weighted = np.stack([one.weighted(each) for one, each in zip(cut, positions, strict=True)])
+        weighted = np.stack(
+            [cut[anchors[i]].weighted(at) for i, at in zip(nearest, positions, strict=True)]
+        )
+        diagonals = rough * ratios[nearest]
+    else:
+        found = map_in_threads(lambda i: cut[i].precision_terms(positions[i]), range(len(cut)))
+        weighted, diagonals = np.array(found).swapaxes(0, 1)
     with np.errstate(all="ignore"):
         residuals = weighted / np.sqrt(diagonals)
         log_densities = stats.norm.logpdf(residuals) + np.log(diagonals) / 2

@@ -10,6 +10,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy import special
 
+from grenander.inference import modes
 from grenander.inference.cutset.component import Component
 from grenander.inference.cutset.parameters import IMPOSSIBLE
 from grenander.inference.importance import fit_mixture, gaussian_proposal
@@ -17,6 +18,8 @@ from grenander.inference.parallel import map_in_threads
 
 _PILOT_MILLISECONDS = 300
 _PILOT_DRAWS = (56, 250)  # the least and the most
+_OFF_MODE = 2.0  # nats by which the mode is bettered, if the pilots are to start again
+_CLIMBS = 12  # Newton steps
 _JOBS = 8
 _POOL = 20_000  # draws of the Student proposal that are thinned
 _REFITS, _REFIT_DRAWS = 4, 1500  # of the Student proposal to the regression
@@ -95,15 +98,26 @@ class ParameterSampler:
         on_job: Callable[[], None] | None = None,
     ) -> None:
         self.rng, self.component, self.on_job = rng, component, on_job
-        self._student = self._laplace = gaussian_proposal(component.mode, component.curvature / 2)
-        self._pilots: list[tuple[np.ndarray, np.ndarray]] = []
-        self.improve()
+        self._centre_on(component.mode, component.curvature)
+        self._add_pilot()
+
+    def _centre_on(self, mode: np.ndarray, curvature: np.ndarray) -> None:
+        self._student = self._laplace = gaussian_proposal(mode, curvature / 2)
+        self._mode, self._pilots = mode, list[tuple[np.ndarray, np.ndarray]]()
 
     def improve(self) -> None:
-        """By another pilot sample."""
+        """By another pilot sample. Under a wrong curve, the fit may have stopped short."""
+        positions, log_joints = map(np.concatenate, zip(*self._pilots, strict=True))
+        start = positions[log_joints.argmax()]
+        mode, curvature, value = modes.climb(self.component.log_joint, start, _CLIMBS)
+        if value > log_joints[0] + _OFF_MODE:
+            self._centre_on(mode, curvature)
+        self._add_pilot()
+
+    def _add_pilot(self) -> None:
         count = int(np.clip(_PILOT_MILLISECONDS / self.component.cost, *_PILOT_DRAWS))
         drawn = [law.draw(self.rng, count // 2) for law in (self._laplace, self._student)]
-        positions = np.vstack([self.component.mode, *drawn])
+        positions = np.vstack([self._mode, *drawn])
         cutsets = [self.component.edges] * len(positions)
         self._pilots.append((positions, self.log_joints(cutsets, positions)))
         positions, log_joints = map(np.concatenate, zip(*self._pilots, strict=True))

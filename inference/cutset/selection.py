@@ -139,7 +139,7 @@ def _trimmed(likelihood: CurveLikelihood, line: np.ndarray) -> np.ndarray:
 
 def _halves(line: np.ndarray) -> list[list[np.ndarray]]:
     """Pairs of lines, without a stretch that may only bridge them."""
-    stops = range(1, len(line) - 1, len(line) // 12 + 1)
+    stops = range(1, len(line) - 1, len(line) // 20 + 1)
     return [[line[: first + 1], line[second:]] for first, second in combinations(stops, 2)]
 
 
@@ -220,10 +220,10 @@ class Selection:
             yield self._tried(looks[0], arcs, lines[0])
 
     def _splits(self) -> Iterator[_Trial]:
-        """Where a gap in some arc gains more than half of what an arc costs."""
+        """Where a gap in some arc gains. Two plain arcs may cost no more than one that winds."""
         for arc in self.best.arcs:
             kept, pairs = [other for other in self.best.arcs if other is not arc], _halves(arc.line)
-            if pairs and (ratios := self._ratios(kept, pairs)).max() > -arc.log_volume / 2:
+            if pairs and (ratios := self._ratios(kept, pairs)).max() > _WORTH_A_FIT:
                 head, tail = pairs[ratios.argmax()]
                 trial = self._tried(self.best.components, [*kept, arc._replace(line=tail)], head)
                 first = self._sampled(trial)

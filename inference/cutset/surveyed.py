@@ -17,6 +17,7 @@ from grenander.models.cutset.survey import Conditional
 
 _SETTLED = 0.15  # nats an iteration
 _SPACING = 1e-3  # of the differences that stand for derivatives
+_TRIES = 4  # lengths of a step
 _LONGEST_STEP = 1.5  # in any coordinate of a position
 
 
@@ -145,13 +146,25 @@ class SurveyComponent(Component):
         bends += ((2 * here - ahead - behind) / 0.1**2).clip(0.02)
         better.curvature = information + np.diag(bends)
         step = np.linalg.solve(better.curvature, gradient)
-        for fraction in (1, 0.3, 0.1):
-            position = self.mode + fraction * step.clip(-_LONGEST_STEP, _LONGEST_STEP)
-            moved = self.law(position)
-            if (progress := self._log_joint(moved, position) - value) > 0:
-                better.mode = position
-                return better, moved, progress
-        return better, law, 0.0
+        return better._after_step(law, value, step, float(gradient @ step))
+
+    def _after_step(
+        self, law: Conditional, value: float, step: np.ndarray, slope: float
+    ) -> tuple[Self, Conditional, float]:
+        """The step shrinks until it gains, or grows while its gain keeps up with the `slope`."""
+        best, length = (self, law, 0.0), 1.0
+        for _ in range(_TRIES):
+            moved = copy(self)
+            moved.mode = self.mode + (length * step).clip(-_LONGEST_STEP, _LONGEST_STEP)
+            moved_law = self.law(moved.mode)
+            if (progress := self._log_joint(moved_law, moved.mode) - value) > best[2]:
+                best = moved, moved_law, progress
+                if length < 1 or progress < 0.75 * length * slope:
+                    break
+            elif length > 1:
+                break
+            length *= 3 if progress > 0 else 0.3
+        return best
 
     def _probed_trust(self, value: float, gradient: np.ndarray, bends: np.ndarray) -> np.ndarray:
         """Where the model fits badly, the average information overstates the curvature.
@@ -184,8 +197,11 @@ class SurveyComponent(Component):
         return self.law(position).weighted
 
     def diagonal(self, position: np.ndarray, *, rough: bool = False) -> np.ndarray:
+        return self.precision_terms(position)[1]
+
+    def precision_terms(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         law = self.law(position)
-        return law.noise * (1 - law.noise * law.fitted_variance)
+        return law.weighted, law.noise * (1 - law.noise * law.fitted_variance)
 
     def diagonal_cost(self) -> float:
         return 0.0  # `rough` saves nothing
