@@ -30,7 +30,7 @@ STEPS = 20  # of weighing one component, for `Progress`
 _CHEAP = 1.0  # milliseconds: where a weight costs more, only a sample of them is looked at first
 _SAMPLED_WEIGHTS = 64
 _EVEN = 0.7  # the effective share of weights that need not be applied
-_MULTIPLE = 4  # of the walkers, once they have searched: many short runs are cheaper than few long
+_MULTIPLE = 4  # the most, of the walkers that have searched: many short runs are cheap
 _WORTH_A_FIT = 5.0  # nats by which the chains have bettered the search
 
 
@@ -157,7 +157,11 @@ def _independent_starts(
 
 
 def _warmed_up(
-    rng: np.random.Generator, hypothesis: Hypothesis, prior: ArcPrior, progress: Progress
+    rng: np.random.Generator,
+    hypothesis: Hypothesis,
+    prior: ArcPrior,
+    draws: int,
+    progress: Progress,
 ) -> tuple[ArcSampler, Sequence[Component]]:
     arcs, components, ratios = hypothesis
     starts = [_independent_starts(rng, hypothesis, prior, index) for index in range(len(arcs))]
@@ -168,7 +172,7 @@ def _warmed_up(
     if abs(ratios([edges])[0]) > _WORTH_A_FIT:
         components = fit_all(components, edges)
         sampler.walkers.use(likelihood_ratios(components))
-    sampler.walkers.multiply(_MULTIPLE)
+    sampler.walkers.multiply(int(np.clip(draws // 100, 1, _MULTIPLE)))
     sampler.tune(TUNING[1:])
     sampler.settle()
     return sampler, components
@@ -184,7 +188,7 @@ def sample_arcs(
 ) -> FamilySample:
     """As many arcs as the hypothesis has, from this prior. `draws` are for each chain."""
     progress.stage("Warming up", 1, 110, after=after + 2)
-    arcs, components = _warmed_up(rng, hypothesis, prior, progress)
+    arcs, components = _warmed_up(rng, hypothesis, prior, draws, progress)
     progress.stage("Drawing arcs", 1, draws // 3, after=after + 1)
     arcs.run_for(draws)
     log_volume, volume_error = arcs.evidence(400 + 2 * draws)

@@ -1,7 +1,7 @@
 """Metropolis walkers over arcs, on the hard cutset likelihood at fixed field parameters.
 
 They take several steps under `EdgeScores`, and the exact likelihood then accepts or rejects those
-together (surrogate transitions: Liu, 2001, section 9.4.3). So the draws are of the exact posterior.
+together (surrogate transitions: Liu, 2001). So the draws are of the exact posterior.
 """
 
 from collections.abc import Callable, Sequence
