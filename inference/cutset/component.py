@@ -36,6 +36,7 @@ class Component(ABC):
         self._guess = {"a": 4 / lattice.size, "blur": 0.35, "smear": _FIRST_SMEAR, "leak": 0.01}
         self.mode = self.parameters.position(self._guess | {"sigma": scale / 2, "noise": scale / 3})
         self.curvature, self.log_evidence = np.eye(len(self.mode)), -math.inf
+        self.refinement = 0.0  # what `refined` has added to the log evidence
 
     def cut_by(self, edges: np.ndarray, capacity: int = 0) -> Self:
         """With the fit as it was. Cutsets of one `capacity` share their compiled code."""
@@ -72,6 +73,10 @@ class Component(ABC):
     @abstractmethod
     def fitted(self, iterations: int = 40) -> Self:
         """Under its own edges, carrying on from the fit so far."""
+
+    def refined(self) -> Self:
+        """After `fitted`, and before sampling: with what a search can do without."""
+        return self
 
     @abstractmethod
     def log_joint(self, position: np.ndarray) -> float:
@@ -112,6 +117,10 @@ def fit_all(
     components: Sequence[Component], edges: np.ndarray, iterations: int = 40
 ) -> list[Component]:
     return map_in_threads(lambda component: component.cut_by(edges).fitted(iterations), components)
+
+
+def refine_all(components: Sequence[Component]) -> list[Component]:
+    return map_in_threads(lambda component: component.refined(), components)
 
 
 def total_evidence(components: Sequence[Component]) -> float:

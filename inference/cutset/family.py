@@ -13,7 +13,7 @@ import numpy as np
 
 from grenander.inference.cutset import selection
 from grenander.inference.cutset.arc_sampler import TUNING, WALKERS, ArcSampler
-from grenander.inference.cutset.component import Component, fit_all, likelihood_ratios
+from grenander.inference.cutset.component import Component, fit_all, likelihood_ratios, refine_all
 from grenander.inference.cutset.outline import most_typical
 from grenander.inference.cutset.parameter_sampler import ParameterSampler, resampled
 from grenander.inference.cutset.selection import Hypothesis
@@ -139,7 +139,7 @@ def sample_parameters(
         no_arcs = np.zeros((count, 0, 5)), np.zeros((count, 0, 2, 2))
         return _Curves(*no_arcs, [components[0].edges] * count, np.zeros(count))
 
-    return _weighed(rng, components, the_same, draws, progress)
+    return _weighed(rng, refine_all(components), the_same, draws, progress)
 
 
 def _independent_starts(
@@ -171,7 +171,8 @@ def _warmed_up(
     edges = selection.edges_of(ratios.lattice.shape, sampler.typical())
     if abs(ratios([edges])[0]) > _WORTH_A_FIT:
         components = fit_all(components, edges)
-        sampler.walkers.use(likelihood_ratios(components))
+    components = refine_all(components)
+    sampler.walkers.use(likelihood_ratios(components))
     sampler.walkers.multiply(int(np.clip(draws // 100, 1, _MULTIPLE)))
     sampler.tune(TUNING[1:])
     sampler.settle()

@@ -30,17 +30,8 @@ _UNSEEN = 1.5  # nats by which the regression may exceed the best of the pilots
 _THINNEST = 5.0  # nats: some of the Student tails stay, in case the regression is wrong there
 
 
-def _natural(name: str, values: np.ndarray) -> np.ndarray:
-    """The form of a parameter in which the log likelihood is closest to quadratic."""
-    if name == "blur":
-        return 1 / (2 + np.exp(0.5 / values**2))  # the filter's weight on a neighbour
-    if name == "leak":
-        return values / (1 + values)  # the share of its pull that a cut edge keeps
-    return {"sigma": np.log, "noise": np.square, "smear": np.square}.get(name, np.array)(values)
-
-
 class _Regression:
-    """Quadratic in the `_natural` parameters, and linear in their logarithms."""
+    """Quadratic in the `Parameters.natural` coordinates, and linear in their logarithms."""
 
     def __init__(self, component: Component, positions: np.ndarray, log_joints: np.ndarray) -> None:
         self._parameters, self._best = component.parameters, log_joints.max()
@@ -61,10 +52,8 @@ class _Regression:
         self._errors = np.linalg.qr(inverse.T, mode="r").T * max(residual_sd, _LEAST_ERROR)
 
     def _coordinates(self, positions: np.ndarray) -> np.ndarray:
-        values = self._parameters.free_values(positions).T
-        with np.errstate(over="ignore"):
-            natural = [_natural(*pair) for pair in zip(self._parameters.names, values, strict=True)]
-        return np.stack([np.reshape(natural, values.shape), np.log(values + 1e-300)])
+        logarithms = np.log(self._parameters.free_values(positions) + 1e-300)
+        return np.stack([self._parameters.natural(positions).T, logarithms.T])
 
     def _terms(self, positions: np.ndarray) -> np.ndarray:
         natural, logarithms = (self._coordinates(positions) - self._centre) / self._sd

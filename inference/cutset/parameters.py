@@ -27,6 +27,14 @@ def _bounds(prior: Distribution) -> tuple[float, float]:
     return float(support.lower_bound), float(getattr(support, "upper_bound", math.inf))
 
 
+def _natural(name: str, values: np.ndarray) -> np.ndarray:
+    if name == "blur":
+        return 1 / (2 + np.exp(0.5 / values**2))  # the filter's weight on a neighbour
+    if name == "leak":
+        return values / (1 + values)  # the share of its pull that a cut edge keeps
+    return {"sigma": np.log, "noise": np.square, "smear": np.square}.get(name, np.array)(values)
+
+
 class Parameters:
     """A position has a coordinate for each of `names`: a logarithm, or a logit if it is bounded."""
 
@@ -42,6 +50,13 @@ class Parameters:
         """Along the last axis."""
         shares = np.where(self._bounded, special.expit(positions), np.exp(positions))
         return self._low + self._width * shares
+
+    def natural(self, positions: np.ndarray) -> np.ndarray:
+        """The forms of the `free_values` in which the log likelihood is closest to quadratic."""
+        values = self.free_values(positions).T
+        with np.errstate(over="ignore"):
+            forms = [_natural(name, own) for name, own in zip(self.names, values, strict=True)]
+        return np.reshape(forms, values.shape).T
 
     def values(self, position: np.ndarray) -> dict[str, Any]:
         return self.fixed | dict(zip(self.names, self.free_values(position), strict=True))

@@ -4,6 +4,7 @@ With f integrated out, the log likelihood's slope in a site's log roughness is �
 of its standardised forcing, less its leverage. Its expected curvature is close to γ (1 + γ).
 """
 
+from collections.abc import Iterable
 from copy import copy
 from typing import NamedTuple, Self
 
@@ -14,11 +15,13 @@ from scipy import interpolate
 from grenander.inference.cutset.parameters import GridLaw
 from grenander.models import banded, stencil
 from grenander.models.cutset.flaws import node_weights
+from grenander.models.cutset.survey import Conditional
 from grenander.models.stencil import Stencil
 
 _FIRST_UNEVENNESS = 0.3
 _TRIED = np.array([0.1, 0.4, 0.75, 1, 1.3, 2, 3.5])  # multiples of the unevenness so far
 _WIDEST = 9.0  # of the logarithm: beyond it, double precision would not hold the factorisation
+_FARTHEST = 2.0  # that the logarithm follows the parameters without a new fit
 _NEWTON_STEPS = 3
 _TRUSTED = 50.0  # nats: far from the mode, a Newton step promises more than it gains
 
@@ -38,6 +41,15 @@ class _Newton(NamedTuple):
     held_step: np.ndarray  # which keeps the mean of the nodes
     log_weight: float  # Laplace's, were the nodes at their mode
     gain: float  # that the `held_step` promises
+
+
+class Response(NamedTuple):
+    """How Laplace's approximation changes with the parameters, to first order about a `centre`."""
+
+    centre: np.ndarray  # `Parameters.natural`
+    nodes: np.ndarray  # (parameter, y, x): the slopes of their mode
+    log_volume: np.ndarray  # the slopes of its logarithm, for the nodes' posterior
+    most_log_volume: float  # that it can gain, by becoming their prior
 
 
 class Roughness:
@@ -101,6 +113,33 @@ class Roughness:
         weighed.posterior, log_weight = self._prior.updated(values)
         weighed.log_weight = min(log_weight, max(step.log_weight for step in steps) + _TRUSTED)
         return weighed
+
+    def _newton_at(self, law: Conditional) -> _Newton:
+        information = self._information(law.leverage * (1 + law.leverage))
+        slopes = self._at_nodes(law.forcing**2 - law.leverage)
+        return self._newton(information, slopes, self.nodes, self.posterior.mean)
+
+    def _log_prior(self, nodes: np.ndarray) -> float:
+        return -_walk_energy(nodes) / self.posterior.mean**2 / 2
+
+    def response(
+        self, centre: np.ndarray, steps: np.ndarray, law: Conditional, moved: Iterable[Conditional]
+    ) -> Response:
+        """From the law at the `centre`, and those that have `moved` a step in each parameter."""
+        here, there = self._newton_at(law), [self._newton_at(other) for other in moved]
+        nodes = np.array([other.held_step - here.held_step for other in there])
+        log_volumes = np.array([other.log_weight - here.log_weight for other in there])
+        most = max(self._log_prior(self.nodes) - here.log_weight, 1e-9)
+        return Response(centre, nodes / steps[:, None, None], log_volumes / steps, most)
+
+    def following(self, response: Response, natural: np.ndarray) -> Self:
+        """At other parameters, without a new fit."""
+        followed, change, most = copy(self), natural - response.centre, response.most_log_volume
+        shift = np.tensordot(change, response.nodes, 1).clip(-_FARTHEST, _FARTHEST)
+        followed.nodes = self.nodes + shift - shift.mean()
+        followed.log_weight += self._log_prior(followed.nodes) - self._log_prior(self.nodes)
+        followed.log_weight += most * np.tanh(change @ response.log_volume / most)
+        return followed
 
     def _interpolated(self, tried: np.ndarray, values: np.ndarray) -> np.ndarray:
         """At the prior's points: level below those `tried`, and falling steeply above."""

@@ -10,13 +10,14 @@ from grenander.inference.cutset.component import Component
 from grenander.inference.cutset.outliers import Outliers
 from grenander.inference.cutset.parameters import IMPOSSIBLE, GridLaw
 from grenander.inference.cutset.ratios import CutSystem, banded_system
-from grenander.inference.cutset.roughness import Roughness
+from grenander.inference.cutset.roughness import Response, Roughness
 from grenander.models.cutset import Lattice, Measurement, Survey
 from grenander.models.cutset.measured import is_absent, survey_parameters
 from grenander.models.cutset.survey import Conditional
 
 _SETTLED = 0.15  # nats an iteration
 _SPACING = 1e-3  # of the differences that stand for derivatives
+_REFINEMENTS = 5  # Newton steps
 _TRIES = 4  # lengths of a step
 _LONGEST_STEP = 1.5  # in any coordinate of a position
 
@@ -31,6 +32,7 @@ class SurveyComponent(Component):
         self.given_survey, self.seen = survey, survey.share > 0
         self._trust = np.ones(len(self.mode))
         self.roughness: Roughness | None = None
+        self._response: Response | None = None
         self.outliers: Outliers | None = None
         if not is_absent(priors["unevenness"]):
             self.roughness = Roughness(lattice.shape, priors["unevenness"])
@@ -38,26 +40,15 @@ class SurveyComponent(Component):
             cells = np.where(self.seen, field, np.nan)
             self.outliers = Outliers(cells, scale, priors["outlier_rate"])
 
-    @property
-    def survey(self) -> Survey:
-        """With the roughness and the outliers as they are fitted."""
-        survey = self.given_survey
-        if self.roughness:
-            survey = survey._replace(
-                roughness=np.exp(self.roughness.at_sites(self.roughness.nodes))
-            )
-        if self.outliers:
-            survey = survey._replace(variance=survey.variance + self.outliers.variance)
-        return survey
-
-    @property
-    def _flaws(self) -> dict[str, Roughness | Outliers]:
-        flaws = {"unevenness": self.roughness, "outlier_rate": self.outliers}
-        return {name: flaw for name, flaw in flaws.items() if flaw}
+    def _roughness_at(self, position: np.ndarray) -> Roughness | None:
+        if self.roughness and self._response:
+            return self.roughness.following(self._response, self.parameters.natural(position))
+        return self.roughness
 
     @property
     def integrated(self) -> dict[str, GridLaw]:
-        laws = {name: flaw.posterior for name, flaw in self._flaws.items()}
+        flaws = {"unevenness": self.roughness, "outlier_rate": self.outliers}
+        laws = {name: flaw.posterior for name, flaw in flaws.items() if flaw}
         return {name: law for name, law in laws.items() if len(law.points) > 1}
 
     @property
@@ -66,7 +57,12 @@ class SurveyComponent(Component):
 
     def law(self, position: np.ndarray) -> Conditional:
         values = survey_parameters(self.parameters.values(position), self.measurement.priors)
-        return Conditional(self.cutset, self.survey, values, self.field)
+        survey = self.given_survey
+        if roughness := self._roughness_at(position):
+            survey = survey._replace(roughness=np.exp(roughness.at_sites(roughness.nodes)))
+        if self.outliers:
+            survey = survey._replace(variance=survey.variance + self.outliers.variance)
+        return Conditional(self.cutset, survey, values, self.field)
 
     def _log_joint(self, law: Conditional, position: np.ndarray) -> float:
         with np.errstate(all="ignore"):
@@ -75,7 +71,7 @@ class SurveyComponent(Component):
             except np.linalg.LinAlgError:
                 return IMPOSSIBLE
         value += self.parameters.log_priors(position).sum()
-        value += sum(flaw.log_weight for flaw in self._flaws.values())
+        value += sum(flaw.log_weight for flaw in (self._roughness_at(position), self.outliers) if flaw)
         return value if math.isfinite(value) else IMPOSSIBLE
 
     def log_joint(self, position: np.ndarray) -> float:
@@ -84,7 +80,8 @@ class SurveyComponent(Component):
 
     def fitted(self, iterations: int = 40) -> Self:
         """The flaws and the parameters in turn, until the evidence stands still."""
-        component, law, before = self, self.law(self.mode), -math.inf
+        component, law, before = copy(self), self.law(self.mode), -math.inf
+        component.roughness, component._response = self._roughness_at(self.mode), None
         parameters_settled = iterations == 1  # one is only a look at how the flaws respond
         for iteration in range(iterations + 1):
             component = component._weighed(law)
@@ -99,6 +96,27 @@ class SurveyComponent(Component):
                 component, law, progress = component._with_better_parameters(law)
                 parameters_settled = progress < 3 * _SETTLED
         return component._with_mode(component.mode, component.curvature, value)
+
+    def refined(self) -> Self:
+        """The fit is at the joint mode of parameters and roughness, where the noise is too low.
+
+        More noise leaves the roughness less certain, and so more room to be integrated over.
+        """
+        if not self.roughness or not len(self.mode) or self._response:
+            return self
+        law, positions = self.law(self.mode), self.mode + _SPACING * np.eye(len(self.mode))
+        component, centre = copy(self), self.parameters.natural(self.mode)
+        steps = (self.parameters.natural(positions) - centre).diagonal()
+        steps = np.where(steps == 0, np.inf, steps)  # of a parameter that has no effect
+        component._response = self.roughness.response(centre, steps, law, map(self.law, positions))
+        for _ in range(_REFINEMENTS):
+            component, law, progress = component._with_better_parameters(law)
+            if progress < 3 * _SETTLED:
+                break
+        value = component._log_joint(law, component.mode)
+        component = component._with_mode(component.mode, component.curvature, value)
+        component.refinement = component.log_evidence - self.log_evidence
+        return component
 
     def _weighed(self, law: Conditional) -> Self:
         weighed = copy(self)

@@ -93,17 +93,21 @@ class Search:
             self.rng, hypothesis.strongest_first(), prior, self.options.draws, self.progress
         )
 
-    def rough_evidence(self) -> dict[int, Evidence]:
-        return {count: found.evidence for count, found in self.selection.weighed.items()}
+    def rough_evidence(self, gain: float = 0.0) -> dict[int, Evidence]:
+        return {
+            count: found.evidence._replace(log_evidence=found.log_evidence + gain)
+            for count, found in self.selection.weighed.items()
+        }
 
     def best_sample(self, *, may_change: bool) -> tuple[FamilySample, dict[int, Evidence]]:
         """A sample gives a finer evidence than the search's, which `may_change` the best number."""
-        evidence, samples = self.rough_evidence(), dict[int, FamilySample]()
-        count = len(self.selection.best.arcs)
+        count, samples = len(self.selection.best.arcs), dict[int, FamilySample]()
         while count not in samples:
-            samples[count] = self.sample(self.selection.weighed[count])
-            evidence[count] = samples[count].evidence
-            if may_change and evidence[count].pareto_k <= MAX_PARETO_K:
+            sample = samples[count] = self.sample(self.selection.weighed[count])
+            # A close rival would gain about as much from being refined.
+            evidence = self.rough_evidence(sum(one.refinement for one in sample.components))
+            evidence |= {number: one.evidence for number, one in samples.items()}
+            if may_change and sample.evidence.pareto_k <= MAX_PARETO_K:
                 count = max(evidence, key=lambda n: evidence[n].log_evidence + log_prior(n))
         return samples[count], evidence
 

@@ -106,6 +106,7 @@ def smooth_across(
         observed = _fitted(measured, typical, options)
         progress.stage("Weighing parameters", 2, family.STEPS * len(measured), after=1)
         sample = family.sample_parameters(rng, observed.components, _PARAMETER_DRAWS, progress)
+        observed = observed._replace(components=sample.components)
         chosen = np.linspace(0, sample.lp.size - 1, count).astype(int)
         progress.stage("Smoothing", 1, count * len(measured))
         found = map_in_threads(
