@@ -98,6 +98,7 @@ def test_a_missing_extra_is_named_with_its_command(inputs, capsys, monkeypatch):
     assert "pip install nibabel" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_nothing_half_written(inputs):
     script = (  # a background job inherits an order to ignore the signal
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
@@ -125,6 +126,7 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_usps_digits_are_classified(data_folder, tmp_path):
     usps, out, table = data_folder / "usps", tmp_path / "a", tmp_path / "p.csv"
     fit = [
@@ -144,6 +146,7 @@ def test_usps_digits_are_classified(data_folder, tmp_path):
     assert np.mean(pd.read_csv(table)["label"] != np.loadtxt(usps / "test_labels.txt")) <= 0.095
 
 
+@pytest.mark.slow
 def test_the_labelled_crack_path_beats_its_rivals(data_folder, tmp_path):
     labelled = data_folder / "crack" / "long_path.csv"
     path = pd.read_csv(labelled)
@@ -171,6 +174,7 @@ def test_the_labelled_crack_path_beats_its_rivals(data_folder, tmp_path):
     assert found["hypotheses"][0]["probability"] > 0.999
 
 
+@pytest.mark.slow
 def test_the_tip_of_a_real_crack_is_found(data_folder, tmp_path):
     crack = data_folder / "crack"
     command = ["cutset", "fit", crack / "long.nc", "--draws", 25, "--out", tmp_path]

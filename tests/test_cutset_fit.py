@@ -4,6 +4,7 @@ import json
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 import xarray as xr
@@ -127,6 +128,17 @@ def test_gaps_outliers_a_trend_and_two_components_combine():
     expected = np.array([one[1] - 9 * x + 4 * y > 1e4 + 350 for one in fields.values()])
     assert wild[expected].all()
     assert wild[~expected].sum() <= 3  # of 1,400 sites, at 3.5 standard deviations or more
+
+
+def test_a_tear_runs_through_the_nodes_that_it_doubles():
+    """As in a finite-element mesh. The edges that are cut lie half a cell to either side."""
+    y, x = np.indices(SHAPE).reshape(2, -1)
+    doubled = (y == 11) & (x < 19)
+    z = np.r_[x, x[doubled]] - 19 + 1j * (np.r_[y, y[doubled] - 1e-9] - 11)
+    values = np.random.default_rng(0).normal(np.sqrt(z).imag, 0.01)
+    table = pd.DataFrame({"x": z.real.round(), "y": z.imag.round(), "u": values})
+    (curve,) = fit_cutset(table, draws=25, seed=0).curves
+    assert np.abs(curve[:, 1]).mean() < 0.25
 
 
 def test_the_relaxed_model_runs_under_stock_nuts(fit, x64):

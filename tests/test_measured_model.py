@@ -77,6 +77,22 @@ def test_the_roughness_is_integrated_out_as_by_monte_carlo(x64, field):
     assert found == pytest.approx(special.logsumexp(values) - np.log(1500), abs=0.5 + 3 * error)
 
 
+def test_the_roughness_follows_the_noise_as_a_new_fit_would(x64):
+    y, x = np.indices(SHAPE)
+    field = simulate(SHAPE, [CRACK], a=0.01, noise=0.7, boundary="free", seed=0)
+    field = field + 12 * np.exp(-((x - 9) ** 2 + (y - 2) ** 2) / 3)
+    held = component(field, unevenness=0.7, noise=dist.LogNormal(-0.5, 1.0)).fitted()
+    positions = held.mode + np.array([[-0.3], [0.3]])
+    noises = np.exp(positions[:, 0])
+    refitted = [component(field, unevenness=0.7, noise=one).fitted().log_evidence for one in noises]
+
+    def miss(fit):
+        rises = [fit.log_joint(one) - fit.parameters.log_priors(one).sum() for one in positions]
+        return abs(np.diff(rises) - np.diff(refitted)).item()
+
+    assert miss(held.refined()) < miss(held) / 2
+
+
 def test_outliers_are_summed_over_as_by_enumeration(x64, field):
     """One is certain. Beside it, each site in turn is an outlier of each size."""
     field, rate = field + 40 * (np.arange(field.size) == 30).reshape(SHAPE), 0.002

@@ -11,7 +11,7 @@ from grenander.inference.cutset.outliers import Outliers
 from grenander.inference.cutset.parameters import IMPOSSIBLE, GridLaw
 from grenander.inference.cutset.ratios import CutSystem, banded_system
 from grenander.inference.cutset.roughness import Response, Roughness
-from grenander.models.cutset import Lattice, Measurement, Survey
+from grenander.models.cutset import Lattice, Measurement
 from grenander.models.cutset.measured import is_absent, survey_parameters
 from grenander.models.cutset.survey import Conditional
 
@@ -71,7 +71,9 @@ class SurveyComponent(Component):
             except np.linalg.LinAlgError:
                 return IMPOSSIBLE
         value += self.parameters.log_priors(position).sum()
-        value += sum(flaw.log_weight for flaw in (self._roughness_at(position), self.outliers) if flaw)
+        value += sum(
+            flaw.log_weight for flaw in (self._roughness_at(position), self.outliers) if flaw
+        )
         return value if math.isfinite(value) else IMPOSSIBLE
 
     def log_joint(self, position: np.ndarray) -> float:

@@ -62,7 +62,7 @@ def _straight_runs(field: np.ndarray) -> np.ndarray:
 def filled_in(fields: np.ndarray, reach: float) -> np.ndarray:
     """(y, x) pixels where all of (component, y, x) run exactly straight, amid noise.
 
-       Those within `reach` pixels count too: the instrument saw the gap in them.
+    Those within `reach` pixels count too: the instrument saw the gap in them.
     Were they all taken for data, the rim of the gap would pass for a tear.
     """
     runs = np.all([_straight_runs(field) | _straight_runs(field.T).T for field in fields], axis=0)

@@ -17,7 +17,7 @@ from grenander.workflow.result import Result, variable
 class ArcResult(Result):
     @property
     def curves(self) -> list[np.ndarray]:
-        """The most typical draw: an (n, 2) array of x, y for each arc."""
+        """The most typical draw, centred in its cells: an (n, 2) array of x, y for each arc."""
         return curves_in(self.tree["curves"].to_dataset())
 
     @property

@@ -9,14 +9,16 @@ import xarray as xr
 from grenander.inference.cutset import loo, outline
 from grenander.inference.cutset.component import Component
 from grenander.inference.cutset.family import FamilySample
+from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.inference.diagnostics import CHAINS
 from grenander.inference.parallel import map_in_threads
 from grenander.models.curves import edge_sites, without_repeats
-from grenander.models.cutset.arcs import ArcPrior
+from grenander.models.cutset.arcs import ArcPrior, BentArc
 from grenander.models.cutset.measured import PARAMETERS
 from grenander.workflow.cutset.curves import curves_group
 from grenander.workflow.cutset.frame import Frame
 from grenander.workflow.cutset.observed import Observed
+from grenander.workflow.cutset.straddling import centred
 
 _STORED_DENSITIES = 500_000  # a hypothesis, where that leaves `_LEAST_LOO_DRAWS` a chain
 _LEAST_LOO_DRAWS = 25
@@ -27,12 +29,14 @@ def _index(sample: FamilySample) -> dict[str, np.ndarray]:
     return dict(zip(SAMPLE_DIMS, map(np.arange, sample.lp.shape), strict=True))
 
 
-def _typical_curves(observed: Observed, sample: FamilySample) -> list[np.ndarray]:
+def _typical_curves(observed: Observed, sample: FamilySample, prior: ArcPrior) -> list[np.ndarray]:
     """The draw whose edges agree best with the others', up to the border."""
-    shape = observed.frame.shape
-    arcs = np.concatenate(sample.points)[sample.typical]
-    inside = [without_repeats(one) for one in outline.within(shape, arcs)]
-    return [observed.frame.from_lattice(one) for one in inside]
+    frame = observed.frame
+    arcs = list(map(without_repeats, np.concatenate(sample.points)[sample.typical]))
+    surveyed = [one for one in sample.components if isinstance(one, SurveyComponent)]
+    if arcs and surveyed and isinstance(prior, BentArc):  # a rigid arc must keep its shape
+        arcs = centred(arcs, [one.cut_by(sample.cutsets[sample.typical]) for one in surveyed])
+    return [frame.from_lattice(without_repeats(outline.within(frame.shape, arc))) for arc in arcs]
 
 
 def arc_groups(
@@ -82,7 +86,7 @@ def posterior_groups(
 ) -> dict[str, xr.Dataset]:
     """The `source` is the curves that were given, or the prior of the sample's arcs."""
     frame, index, posterior = observed.frame, _index(sample), parameter_draws(observed, sample)
-    curves = _typical_curves(observed, sample) if isinstance(source, ArcPrior) else source
+    curves = _typical_curves(observed, sample, source) if isinstance(source, ArcPrior) else source
     cut = edge_sites(frame.shape, observed.edges([one for one in curves if len(one) > 1]))
     groups = {
         "sample_stats": xr.Dataset({"lp": (SAMPLE_DIMS, sample.lp)}, index),
