@@ -108,6 +108,7 @@ def test_the_model_has_the_dense_density(curve):
     assert float(found) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_hmc_finds_the_posterior_of_importance_sampling(curve):
     flow, anatomy, scan, covariance = curve
     offered = np.random.default_rng(0).multivariate_normal(np.zeros(4), covariance, 200_000)

@@ -71,6 +71,7 @@ class Flat:
 
 
 @pytest.mark.parametrize("prior", PRIORS.values(), ids=PRIORS)
+@pytest.mark.slow
 def test_without_data_the_walkers_keep_the_prior(prior):
     """Though their edge scores, which have learned nothing, charge for each edge."""
     rng = np.random.default_rng(2)
@@ -116,6 +117,7 @@ def test_a_laggard_joins_only_walkers_of_its_own_chain():
 
 @pytest.mark.parametrize("most_rows", [5000, 150], ids=["room for all edges", "little room"])
 @pytest.mark.parametrize("boundary", ["zero", "free"])
+@pytest.mark.slow
 def test_ratios_are_differences_of_the_log_likelihood(x64, boundary, most_rows, monkeypatch):
     monkeypatch.setattr(ratios, "_MOST_ROWS", most_rows)
     rng, crack = np.random.default_rng(3), np.array([(-1, 5.3), (9.2, 8.4), (20.6, 14.7)])

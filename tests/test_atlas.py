@@ -33,6 +33,7 @@ def folder(atlas, tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_templates_and_noise_come_back_in_the_images_units(atlas):
     assert atlas.converged
     for name, shape in zip(NAMES, SHAPES, strict=True):
@@ -56,6 +57,7 @@ def test_a_stranger_is_an_outlier(atlas):
     assert 0.2 < scores["p_value"][1:].mean() < 0.8
 
 
+@pytest.mark.slow
 def test_fast_and_accurate_likelihoods_agree_for_the_true_class(atlas):
     rings = UNSEEN[:6:3]
     fast = atlas.log_likelihood(rings).sel(class_name="ring")

@@ -114,6 +114,7 @@ def test_ctrl_c_leaves_nothing_half_written(inputs):
 
 
 @pytest.mark.parametrize("module", ["models.cutset", "models.template", "inference.hmc"])
+@pytest.mark.slow
 def test_importing_arviz_first_leaves_numpyro_whole(module):
     script = (
         f"import arviz, grenander.{module}, numpyro as n; print(n.distributions.distribution.Unit)"

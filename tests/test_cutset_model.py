@@ -148,6 +148,7 @@ def test_leave_one_out_matches_dense_conditioning(x64, boundary, smear, curves):
 
 
 @pytest.mark.parametrize("boundary", ["zero", "free"])
+@pytest.mark.slow
 def test_draws_have_the_dense_covariance(x64, boundary):
     parameters, count = FieldParameters(1.3, 0.05, 0.4, 0.7, 5.0, 2.0), 20_000
     law = CutsetField(make_cutset(Lattice((5, 6), boundary), BENT), parameters)
@@ -177,6 +178,7 @@ def test_the_gradient_matches_finite_differences(x64):
     np.testing.assert_allclose(jax.jit(jax.grad(value))(at), expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_model_runs_under_stock_predictive_and_nuts():
     cutset = make_cutset(Lattice((16, 16), "zero"), [[(2.5, 7.5), (12.5, 7.5)]])
     simulated = Predictive(cutset_model, num_samples=1)(

@@ -1,5 +1,7 @@
 """Fields with nothing to find, and a case that fails each check of a cutset verdict."""
 
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -115,9 +117,9 @@ def test_ctrl_c_keeps_the_arc_that_was_found(tmp_path, monkeypatch, capsys):
 
     monkeypatch.setattr(family, "sample_arcs", interrupt)
     np.save(tmp_path / "f.npy", simulate((16, 18), [CRACK], noise=0.2, boundary="free", seed=1))
-    assert (
-        main(["cutset", "fit", f"{tmp_path}/f.npy", "--seed", "0", "--out", f"{tmp_path}"]) == 130
-    )
+    monkeypatch.setattr(os, "_exit", sys.exit)  # the command would end this process
+    with pytest.raises(SystemExit, match="130"):
+        main(["cutset", "fit", f"{tmp_path}/f.npy", "--seed", "0", "--out", f"{tmp_path}"])
     fit = CurveFit.load(tmp_path)
     assert not fit.converged
     assert "interrupted" in fit.problems[0]

@@ -136,6 +136,7 @@ def moved(field):
     return xr.DataArray(1e-3 * field, {"y": 5.0 * np.arange(10), "x": 5.0 * np.arange(12)})
 
 
+@pytest.mark.slow
 def test_priors_are_in_the_users_units_and_come_back_with_the_model(x64, moved, tmp_path):
     priors = PLAIN | {"noise": dist.Uniform(2e-4, 2.1e-4), "a": 0.01, "blur": 0}
     compare_cutsets(moved, {"crack": 5 * CRACK}, priors=priors, draws=25, seed=0).save(tmp_path)

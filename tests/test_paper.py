@@ -75,6 +75,7 @@ def test_the_toeplitz_determinant_errs_only_at_the_border(x64, coefficients):
 
 
 @pytest.mark.parametrize("likelihood", stationary.LIKELIHOODS)
+@pytest.mark.slow
 def test_coefficients_are_inferred_from_a_deformation(x64, likelihood):
     seen = stationary.StationaryDeformation((32, 32), LAPLACE).sample(jax.random.key(0))
     priors = {
@@ -92,6 +93,7 @@ def test_coefficients_are_inferred_from_a_deformation(x64, likelihood):
         assert draws.mean() == pytest.approx(value, abs=4 * draws.std())
 
 
+@pytest.mark.slow
 def test_the_fold_probability_is_that_of_a_cell_with_a_reflex_corner():
     found = stationary.fold_probability((2, 2), {(0, 0): 1.0}, 0.3, draws=20_000, seed=0)
     corners = np.array([0, 1, 1 + 1j, 1j]) + np.random.default_rng(0).normal(
@@ -234,6 +236,7 @@ def test_the_gradient_of_the_curve_integral_is_equations_49_to_51(x64):
         np.testing.assert_allclose(one, other, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_the_relaxed_operator_is_the_weighted_one_and_hardens(x64):
     shape, field = (9, 10), np.random.default_rng(0).normal(size=(9, 10))
     near, values = relaxed.edges_near(Lattice(shape, "free"), [ARC]), FieldPriors(1.3, 0.02, 0.4)

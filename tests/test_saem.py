@@ -85,6 +85,7 @@ def estimates(model, schedule, start, runs):
     return np.array([np.hstack(end.parameters) for end in ends]), ends
 
 
+@pytest.mark.slow
 def test_a_linear_mixed_model_reaches_its_exact_maximum_likelihood(problem):
     model, start = problem
     found, ends = estimates(model, saem.Schedule(2500, 100, decay=0.75), start, 8)

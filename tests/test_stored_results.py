@@ -46,6 +46,7 @@ def test_a_comparison_of_format_1():
     assert "Ranking" in comparison.report()
 
 
+@pytest.mark.slow
 def test_an_anatomical_atlas_of_format_1():
     atlas = load_atlas(STORED / "anatomy-1.nc")
     grey, labels = blobs(*centred(atlas.space.shape))

@@ -56,6 +56,7 @@ def test_the_density_is_two_cut_gaussians_and_a_mixture():
 
 
 @pytest.mark.parametrize(("rule", "compose"), [("sum", np.add), ("union", np.maximum)])
+@pytest.mark.slow
 def test_draws_compose_torn_templates(rule, compose):
     templates = texture(0, SHAPE), texture(1, SHAPE)
     priors = TearParameters(dist.LogNormal(np.log(0.1), 1e-9), 0.05, 1e-9)

@@ -108,6 +108,7 @@ def summed_statistics(splines, images, deformations, shares):
     return jax.tree.map(lambda values: jnp.tensordot(shares, values, 1), each)
 
 
+@pytest.mark.slow
 def test_the_m_step_is_the_mode_of_the_numpyro_model(x64):
     splines, prior, _, images, deformations = make_case(1, (6, 5), 2, True, count=7)
     labels = np.array([0, 0, 1, 0, 1, 0, 0])
@@ -157,6 +158,7 @@ def test_integrating_the_template_out_matches_the_dense_gaussian(x64):
     assert float(gaps[0] - gaps[1]) == pytest.approx(0, abs=1e-8)
 
 
+@pytest.mark.slow
 def test_the_models_run_under_stock_predictive_and_nuts():
     splines, prior, component, _, _ = make_case(3, (12,), 1, True)
     drawn = Predictive(image_model, num_samples=4000)(jax.random.key(0), splines, component)
