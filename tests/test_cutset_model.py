@@ -208,3 +208,12 @@ def test_the_model_runs_under_stock_predictive_and_nuts():
 def test_impossible_arguments_are_named(arguments, cause):
     with pytest.raises(InputError, match=cause):
         log_likelihood(**{"field": np.zeros((3, 3)), "curves": []} | arguments)
+
+
+def test_a_lattice_used_in_single_precision_is_still_exact_in_double():
+    lattice, field = Lattice((3, 13), "free"), np.random.default_rng(0).normal(size=(3, 13))
+    single = jax.jit(lambda: lattice.from_spectrum(lattice.to_spectrum(field.copy())))
+    np.testing.assert_allclose(single(), field, atol=1e-5)
+    with jax.enable_x64(True):
+        double = lattice.from_spectrum(lattice.to_spectrum(field.copy()))
+    np.testing.assert_allclose(double, field, rtol=0, atol=1e-13)

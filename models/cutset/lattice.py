@@ -36,6 +36,11 @@ def _take(table: Array, rows: Array) -> Array:
     return jnp.asarray(table).at[rows].get(mode="clip")
 
 
+def _constant(cached: np.ndarray) -> Array:
+    """Without a dtype, JAX keeps an array in the precision that it was first traced in."""
+    return jnp.asarray(cached, float)
+
+
 @cache
 def _axis(size: int, boundary: str) -> _Axis:
     zero = boundary == "zero"
@@ -103,11 +108,11 @@ class Lattice:
         return jnp.where(width > _NO_BLUR, rows[:, None] * columns[None, :], 1.0)
 
     def to_spectrum(self, field: Array) -> Array:
-        rows, columns = (jnp.asarray(axis.basis) for axis in self._axes)
+        rows, columns = (_constant(axis.basis) for axis in self._axes)
         return jnp.einsum("ys,...yx,xt->...st", rows, field, columns)
 
     def from_spectrum(self, spectrum: Array) -> Array:
-        rows, columns = (jnp.asarray(axis.basis) for axis in self._axes)
+        rows, columns = (_constant(axis.basis) for axis in self._axes)
         return jnp.einsum("ys,...st,xt->...yx", rows, spectrum, columns)
 
     def diagonal(self, spectrum: Array) -> Array:
@@ -117,7 +122,7 @@ class Lattice:
 
     def kernel_tables(self, spectra: Array) -> Array:
         """(row lag, column lag, operator) tables for `entries`, from stacked spectra."""
-        rows, columns = (jnp.asarray(axis.lag_basis) for axis in self._axes)
+        rows, columns = (_constant(axis.lag_basis) for axis in self._axes)
         return jnp.einsum("ys,kst,xt->yxk", rows, spectra, columns)
 
     def entries(self, tables: Array, first: Array, second: Array) -> Array:

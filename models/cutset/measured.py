@@ -85,13 +85,15 @@ def measurement_model(cutset: Cutset, measurement: Measurement) -> Array:
     field, priors, scale, survey = measurement
     values, shape = sample_priors(priors), cutset.lattice.shape
     if survey is None:
-        return cutset_model(cutset, plain_parameters(values, field), jnp.asarray(field))
+        return cutset_model(cutset, plain_parameters(values, field), jnp.asarray(field, float))
     if not is_absent(priors["unevenness"]):
         survey = survey._replace(roughness=flaws.sample_roughness(shape, values["unevenness"]))
     if not is_absent(priors["outlier_rate"]):
         further = flaws.sample_outliers(shape, values["outlier_rate"], scale)
         survey = survey._replace(variance=survey.variance + further)
-    return survey_model(cutset, survey_parameters(values, priors), survey, jnp.asarray(field))
+    return survey_model(
+        cutset, survey_parameters(values, priors), survey, jnp.asarray(field, float)
+    )
 
 
 def field_model(
