@@ -17,7 +17,7 @@ from scipy import stats
 
 from grenander.inference.cutset import family, outline
 from grenander.inference.cutset.complete import CompleteComponent
-from grenander.inference.cutset.selection import Selection
+from grenander.inference.cutset.selection import Selection, log_prior
 from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.inference.progress import Progress
 from grenander.models.curves import cut_numbers
@@ -58,8 +58,12 @@ def true_arc(rng: np.random.Generator) -> np.ndarray:
             return points
 
 
-def one_field(seed: int, *, measured: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The truth's rank among the draws, as a fraction, and whether each end's region holds it."""
+def one_field(seed: int, *, measured: bool) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The truth's rank among the draws, as a fraction, and whether each end's region holds it.
+
+    Also whether the arc is plain enough to be reported. That is a property of the data, so such
+    fields must be calibrated among themselves.
+    """
     rng, survey, shape = np.random.default_rng(seed), None, LATTICE.shape
     curve = true_arc(rng)
     if measured:
@@ -85,7 +89,8 @@ def one_field(seed: int, *, measured: bool) -> tuple[np.ndarray, np.ndarray]:
     ranks = ((draws < truth).sum(axis=0) + rng.random(len(NAMES))) / (len(draws) + 1)
     centres, radii = outline.end_regions(outline.within(shape, points))
     misses = np.linalg.norm(outline.within(shape, curve)[0, [0, -1]] - centres, axis=1)
-    return ranks, misses <= radii
+    odds = found.evidence.log_evidence - selection.weighed[0].log_evidence + log_prior(1)
+    return ranks, misses <= radii, odds > 0
 
 
 def main() -> None:
@@ -97,14 +102,13 @@ def main() -> None:
     with jax.enable_x64(True):
         for seed in range(options.fields):
             results.append(one_field(seed, measured=options.study == "measured"))
-            print(seed, results[-1][0].round(2), results[-1][1], flush=True)
-    ranks, covered = map(np.array, zip(*results, strict=True))
-    print(f"90% regions hold {covered.mean():.1%} of {covered.size} ends")
-    for name, column in zip(NAMES, ranks.T, strict=True):
-        inside, uniform = np.abs(column - 0.5) < 0.45, stats.kstest(column, "uniform").pvalue
-        print(
-            f"{name}: 90% intervals hold {inside.mean():.0%}; p = {uniform:.2f} for uniform ranks"
-        )
+            print(seed, results[-1][0].round(2), *results[-1][1:], flush=True)
+    ranks, covered, reported = map(np.array, zip(*results, strict=True))
+    for title, chosen in {"All": reported | True, "Reported": reported}.items():
+        print(f"{title}: 90% regions hold {covered[chosen].mean():.1%} of {2 * chosen.sum()} ends")
+        for name, column in zip(NAMES, ranks[chosen].T, strict=True):
+            inside, uniform = np.abs(column - 0.5) < 0.45, stats.kstest(column, "uniform").pvalue
+            print(f"  {name}: intervals hold {inside.mean():.0%}; uniform ranks, p = {uniform:.2f}")
     if options.picture:
         columns = {
             name: (("chain", "draw"), column[None])
