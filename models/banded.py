@@ -84,7 +84,9 @@ class LapackFactor(Factor):
             known = joint[: count + width, : count + width]
             known[count:, count:] = later
             known[:count, count:], known[count:, :count] = beside, beside.T
-            known[:count, :count] = root @ root.T - beside @ regression.T
+            corner = root @ root.T - beside @ regression.T
+            # Rounding errors that are not symmetric would grow exponentially up the band.
+            known[:count, :count] = (corner + corner.T) / 2
             own = np.arange(count)[:, None]
             entries[stop - count : stop], later = known[own, own + lags], known[:width, :width]
         half = dict(zip(self.lags, entries[: self.size].T.reshape(-1, *self.shape), strict=True))

@@ -134,3 +134,14 @@ def test_draws_of_the_model_have_the_dense_covariance(case):
     ]
     white = np.linalg.solve(np.linalg.cholesky(case.covariances(case.edges)[1]), draws.T)
     assert np.abs(white @ white.T / 4000 - np.eye(len(white))).max() < 4.5 * np.sqrt(2 / 4000)
+
+
+def test_the_variances_of_a_long_sparse_survey_keep_their_digits():
+    """The recursion behind them runs the length of the lattice, and can amplify rounding."""
+    shape = (300, 40)
+    seen, unit = np.random.default_rng(0).random(shape) < 0.02, np.zeros((1, *shape))
+    sparse = survey.Survey(1.0 * seen, np.zeros(shape), np.zeros((1, *shape)))
+    cutset = cutset_of(Lattice(shape, "free"), cut_numbers(shape, []))
+    law = survey.Conditional(cutset, sparse, survey.SurveyParameters(1.0, 1e-4, 1.0), unit[0])
+    unit[0, 1, 1] = 1
+    assert law.fitted_variance[1, 1] == pytest.approx(law.factor.solve(unit)[0, 1, 1], rel=1e-8)
