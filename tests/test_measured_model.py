@@ -10,6 +10,7 @@ from numpyro.infer.util import log_density
 from plain_fields import PLAIN
 from scipy import ndimage, special
 
+from grenander.inference.cutset.roughness import Roughness
 from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.models.curves import cut_numbers
 from grenander.models.cutset import BentArc, Lattice, Measurement, Survey, field_model, simulate
@@ -118,6 +119,24 @@ def test_the_resolution_is_the_width_of_the_filter(width):
     field = np.random.default_rng(width).normal(np.sqrt(x - 50 + 1j * (y - 40.3)).imag, 0.2)
     found = noise_correlation_length(ndimage.uniform_filter(field, width)[None])
     assert found == pytest.approx(width, rel=0.15)
+
+
+@pytest.mark.parametrize("share", [0.8, 0.2])
+def test_gaps_in_a_noiseless_field_do_not_pass_for_a_filter(share):
+    y, x = np.indices((101, 101))
+    z = x - 50 + 1j * (y - 50.3)
+    opening = (np.sqrt(z - 25) * np.sqrt(z + 25)).imag
+    for seed in range(8):
+        field = np.where(np.random.default_rng(seed).random(z.shape) < share, opening, np.nan)
+        assert noise_correlation_length(field[None]) == 1
+
+
+def test_without_data_the_doubt_about_the_roughness_is_its_priors(x64):
+    keys = jax.random.split(jax.random.key(0), 4000)
+    draws = jax.vmap(lambda key: handlers.seed(sample_roughness, key)(SHAPE, 0.4))(keys)
+    squares = np.asarray(draws)[:, [0, 1, -1], 0] ** 2  # at nodes
+    found = Roughness(SHAPE, 0.4).doubt(np.zeros(SHAPE))[[0, 1, -1], 0] ** 2
+    assert (np.abs(found - squares.mean(axis=0)) < 4 * squares.std(axis=0) / np.sqrt(4000)).all()
 
 
 def test_a_gap_that_was_filled_is_noticed_and_rounding_is_not():

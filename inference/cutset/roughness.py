@@ -21,7 +21,7 @@ from grenander.models.stencil import Stencil
 _FIRST_UNEVENNESS = 0.3
 _TRIED = np.array([0.1, 0.4, 0.75, 1, 1.3, 2, 3.5])  # multiples of the unevenness so far
 _WIDEST = 9.0  # of the logarithm: beyond it, double precision would not hold the factorisation
-_FARTHEST = 2.0  # that the logarithm follows the parameters without a new fit
+_FARTHEST = 2.0  # that the logarithm is moved from its mode without a new fit
 _NEWTON_STEPS = 3
 _TRUSTED = 50.0  # nats: far from the mode, a Newton step promises more than it gains
 
@@ -83,15 +83,14 @@ class Roughness:
             found[down, right] = rows.T @ (curvatures + 1e-6) @ columns
         return found
 
+    def _precision(self, information: Stencil, unevenness: float) -> banded.Factor:
+        walk = {step: self._walk.get(step, 0) / unevenness**2 for step in information}
+        return banded.factor({step: data + walk[step] for step, data in information.items()})
+
     def _newton(
         self, information: Stencil, slopes: np.ndarray, nodes: np.ndarray, unevenness: float
     ) -> _Newton:
-        factor = banded.factor(
-            {
-                step: data + self._walk.get(step, 0) / unevenness**2
-                for step, data in information.items()
-            }
-        )
+        factor = self._precision(information, unevenness)
         gradient = slopes - _walk_gradient(nodes) / unevenness**2
         step, level = factor.solve(np.stack([gradient, np.ones(nodes.shape)]))
         prior = self._walk_log_det - 2 * (nodes.size - 1) * np.log(unevenness)
@@ -113,6 +112,14 @@ class Roughness:
         weighed.posterior, log_weight = self._prior.updated(values)
         weighed.log_weight = min(log_weight, max(step.log_weight for step in steps) + _TRUSTED)
         return weighed
+
+    def doubt(self, leverage: np.ndarray) -> np.ndarray:
+        """At each site, the roughness's posterior root mean square over its value at the mode."""
+        factor = self._precision(self._information(leverage * (1 + leverage)), self.posterior.mean)
+        assert isinstance(factor, banded.LapackFactor)
+        (level,) = factor.solve(np.ones((1, *self.nodes.shape)))
+        variances = factor.inverse()[0, 0] - level**2 / level.sum()  # their mean is held
+        return np.exp(self.at_sites(variances.clip(0, _FARTHEST)))
 
     def _newton_at(self, law: Conditional) -> _Newton:
         information = self._information(law.leverage * (1 + law.leverage))

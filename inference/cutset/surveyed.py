@@ -55,11 +55,12 @@ class SurveyComponent(Component):
     def cost(self) -> float:
         return 1 + self.lattice.size * (5e-4 + 1.5e-7 * min(self.lattice.shape) ** 2)
 
-    def law(self, position: np.ndarray) -> Conditional:
+    def law(self, position: np.ndarray, rougher: np.ndarray | float = 1.0) -> Conditional:
         values = survey_parameters(self.parameters.values(position), self.measurement.priors)
         survey = self.given_survey
         if roughness := self._roughness_at(position):
-            survey = survey._replace(roughness=np.exp(roughness.at_sites(roughness.nodes)))
+            at_sites = np.exp(roughness.at_sites(roughness.nodes))
+            survey = survey._replace(roughness=rougher * at_sites)
         if self.outliers:
             survey = survey._replace(variance=survey.variance + self.outliers.variance)
         return Conditional(self.cutset, survey, values, self.field)
@@ -229,7 +230,10 @@ class SurveyComponent(Component):
     def smoothed(
         self, position: np.ndarray, seed: int, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        law, rng = self.law(position), np.random.default_rng(seed)
+        law = wider = self.law(position)
+        if self.roughness:  # where data are few it is in doubt, and its mode would be too sure
+            wider = self.law(position, self.roughness.doubt(law.leverage))
+        rng = np.random.default_rng(seed)
         white = rng.normal(size=(2, count, *self.lattice.shape))
-        errors = law.errors(white[0], white[1], rng.normal(size=(count, len(law.trend))))
+        errors = wider.errors(white[0], white[1], rng.normal(size=(count, len(law.trend))))
         return law.fitted, law.fitted + errors

@@ -10,7 +10,9 @@ from scipy import ndimage
 from grenander.models.robust import robust_sd
 
 _LONGEST_LAG = 16  # pixels
+_LEAST_PAIRS = 100  # of neighbours: among fewer, chance would pass for a correlation
 _SILL_POWER = 0.3  # a variogram that grows more slowly than this power of the lag has levelled
+_SLACK = 1.1  # for the error of a variogram
 # By the stride of the differences: a correlation between neighbours that no cutset field shows by
 # itself. Over one pixel, a resampled field shows little but the ripple of its interpolation.
 _LEAST_CORRELATIONS = {1: 0.55, 2: 0.75}
@@ -25,14 +27,18 @@ def _variogram(field: np.ndarray, stride: int, lags: np.ndarray) -> np.ndarray:
     bends = np.where(np.abs(bends) <= 4 * robust_sd(bends), bends, np.nan)  # no jump or outlier
     squares = [np.ma.masked_invalid(bends[:, lag:] - bends[:, :-lag]) ** 2 for lag in lags]
     means = np.array([square.mean() if square.count() else 0.0 for square in squares])
-    return means / means[0] if means[0] > 0 else np.ones(len(lags))
+    is_known = squares[0].count() >= _LEAST_PAIRS and means[0] > 0
+    return means / means[0] if is_known else np.ones(len(lags))
 
 
 def _correlation_length(fields: np.ndarray, stride: int) -> float:
-    lags = np.arange(1, np.clip(min(fields.shape[1:]) // 3, 2, _LONGEST_LAG) + 1)
+    lags = np.arange(1, np.clip(min(fields.shape[1:]) // 3, 2, 2 * _LONGEST_LAG) + 1)
     views = [view for field in fields for view in (field, field.T)]
     variogram = np.median([_variogram(view, stride, lags) for view in views], axis=0)
-    (levelled,) = np.nonzero(np.diff(variogram / lags**_SILL_POWER) < 0)
+    growth = variogram / lags**_SILL_POWER
+    # A sill lasts to twice its lag. A chance dip in a smooth field's variogram does not.
+    lasts = growth.take(2 * lags[:-1] - 1, mode="clip") < growth[:-1] * _SLACK
+    (levelled,) = np.nonzero(((np.diff(growth) < 0) & lasts)[: _LONGEST_LAG - 1])
     if not len(levelled):  # the differences are those of a smooth field
         return 1.0
     correlations = 1 - variogram[: levelled[0] + 1] / variogram[levelled[0]]
