@@ -5,9 +5,10 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 
 import jax
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 WORKERS = min(os.cpu_count() or 1, 8)  # each holds a job in memory
@@ -46,6 +47,14 @@ def iterate_in_threads[Item, Result](
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+@cache
+def _libraries() -> ThreadpoolController:
+    """Finding them takes milliseconds, which is longer than many a job."""
+    import scipy.linalg  # noqa: F401  (it loads a BLAS of its own)
+
+    return ThreadpoolController()
+
+
 def map_in_threads[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
@@ -55,6 +64,6 @@ def map_in_threads[Item, Result](
 ) -> list[Result]:
     queue = list(items)
     # Our matrices are small: BLAS threads would only spin.
-    with threadpool_limits(1, user_api="blas"):
+    with _libraries().limit(limits=1, user_api="blas"):
         results = iterate_in_threads(function, queue, ahead=len(queue))
         return list(tqdm(results, label, len(queue), disable=not progress))

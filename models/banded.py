@@ -59,8 +59,10 @@ class LapackFactor(Factor):
     def _factorise(self, diagonals: list[tuple[int, Any]]) -> None:
         self.band = np.zeros((self.rows, self.width + 1))
         self.band[self.size :, 0] = 1
+        summed = dict[int, np.ndarray]()  # on a narrow lattice, two steps may have one lag
         for lag, values in diagonals:
-            self.band[: self.size, lag] += values
+            summed[lag] = summed.get(lag, 0) + values
+        self.band[: self.size, list(summed)] = np.stack(list(summed.values()), axis=1)
         self.log_det = 2 * np.log(self.band[:, 0]).sum() if lapack.factorise(self.band) else np.nan
 
     def _solve(self, columns: Any) -> Any:

@@ -1,5 +1,6 @@
 """Operators on a lattice that couple only nearby sites. They work alike on NumPy and JAX arrays."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from scipy import sparse
 # From a step (down, right) to each site's coefficient for the site that far from it. Coefficients
 # that reach beyond the border are zero.
 Stencil = dict[tuple[int, int], Any]
+_REACH = 2  # the longest step
 
 
 def namespace(*values: Any) -> Any:
@@ -31,10 +33,26 @@ def shifted(fields: Any, step: tuple[int, int]) -> Any:
     return moved
 
 
+def _around(fields: Any) -> Callable[[tuple[int, int]], Any]:
+    """`shifted` for many short steps, as views of one array."""
+    *sets, height, width = fields.shape
+    if isinstance(fields, np.ndarray):  # several times faster than numpy.pad
+        wide = np.zeros((*sets, height + 2 * _REACH, width + 2 * _REACH))
+        wide[..., _REACH:-_REACH, _REACH:-_REACH] = fields
+    else:
+        wide = jnp.pad(fields, [(0, 0)] * len(sets) + [(_REACH, _REACH)] * 2)
+
+    def at(step: tuple[int, int]) -> Any:
+        top, left = step[0] + _REACH, step[1] + _REACH
+        return wide[..., top : top + height, left : left + width]
+
+    return at
+
+
 def apply(operator: Stencil, fields: Any) -> Any:
     """To (…, y, x)."""
-    sets = (None,) * (fields.ndim - 2)
-    return sum(values[sets] * shifted(fields, step) for step, values in operator.items())
+    sets, at = (None,) * (fields.ndim - 2), _around(fields)
+    return sum(values[sets] * at(step) for step, values in operator.items())
 
 
 def as_sparse(operator: Stencil) -> sparse.csr_array:
@@ -51,10 +69,11 @@ def as_sparse(operator: Stencil) -> sparse.csr_array:
 def add_square(total: Stencil, operator: Stencil, weights: Any) -> Stencil:
     """`total` + A diag(weights) A for a symmetric A: only the steps from (0, 0) on."""
     total = dict(total)
-    for first, values in operator.items():
-        for second, others in operator.items():
+    for second, others in operator.items():
+        at = _around(weights * others)
+        for first, values in operator.items():
             if (step := (first[0] + second[0], first[1] + second[1])) >= (0, 0):
-                total[step] = total.get(step, 0) + values * shifted(weights * others, first)
+                total[step] = total.get(step, 0) + values * at(first)
     return total
 
 

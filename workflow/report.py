@@ -30,7 +30,11 @@ class Section(NamedTuple):
 
 def _png(figure: Figure) -> str:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110, bbox_inches="tight")
+    figure.set_dpi(110)
+    if layout := figure.get_layout_engine():  # left to `savefig`, it would draw everything twice
+        layout.execute(figure)
+        figure.set_layout_engine(None)
+    figure.savefig(buffer, format="png", dpi="figure")
     return base64.b64encode(buffer.getvalue()).decode()
 
 

@@ -97,10 +97,11 @@ class ParameterSampler:
     def improve(self) -> None:
         """By another pilot sample. Under a wrong curve, the fit may have stopped short."""
         positions, log_joints = map(np.concatenate, zip(*self._pilots, strict=True))
-        start = positions[log_joints.argmax()]
-        mode, curvature, value = modes.climb(self.component.log_joint, start, _CLIMBS)
-        if value > log_joints[0] + _OFF_MODE:
-            self._centre_on(mode, curvature)
+        if log_joints.argmax() or len(self._pilots) > 1:  # or else the first pilot was only small
+            start = positions[log_joints.argmax()]
+            mode, curvature, value = modes.climb(self.component.log_joint, start, _CLIMBS)
+            if value > log_joints[0] + _OFF_MODE:
+                self._centre_on(mode, curvature)
         self._add_pilot()
 
     def _add_pilot(self) -> None:

@@ -265,14 +265,14 @@ class Selection:
             starts = starting_positions(self.rng, likelihood, prior, [line], _WALKERS)
             sampler = ArcSampler(self.rng, likelihood, prior, [starts], self.progress.step, beside)
             sampler.cool(first_heat(sampler.walkers.values))
-            (typical,) = sampler.typical()
+            best_case = Arc(line, as_xy(line)[None], sampler.walkers.values.max(), math.inf)
+            trial = _Trial(Hypothesis([*kept, best_case], list(components), ratios), sampler)
+            (line,) = sampler.typical()
+            has_settled = likelihood([edges_of(self.shape, [line])])[0] < _WORTH_A_FIT
             # The ridge that it began as is no draw of the prior, so it is never the answer.
-            has_settled = likelihood([edges_of(self.shape, [typical])])[0] < _WORTH_A_FIT
-            if (round_number > 1 and has_settled) or round_number == _ROUNDS:
+            if has_settled and (round_number > 1 or (kept and not self._may_win(trial))):
                 break
-            line = typical
-        best_case = Arc(line, as_xy(line)[None], sampler.walkers.values.max(), math.inf)
-        return _Trial(Hypothesis([*kept, best_case], list(components), ratios), sampler)
+        return trial
 
     def _may_win(self, trial: _Trial) -> bool:
         return trial.bound.log_posterior - _LEAST_COST > self.best.log_posterior

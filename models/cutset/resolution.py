@@ -25,9 +25,10 @@ def _variogram(field: np.ndarray, stride: int, lags: np.ndarray) -> np.ndarray:
     """Along the rows, of the second differences across them: noise, and little else."""
     bends = field[2 * stride :] - 2 * field[stride:-stride] + field[: -2 * stride]
     bends = np.where(np.abs(bends) <= 4 * robust_sd(bends), bends, np.nan)  # no jump or outlier
-    squares = [np.ma.masked_invalid(bends[:, lag:] - bends[:, :-lag]) ** 2 for lag in lags]
-    means = np.array([square.mean() if square.count() else 0.0 for square in squares])
-    is_known = squares[0].count() >= _LEAST_PAIRS and means[0] > 0
+    squares = [(bends[:, lag:] - bends[:, :-lag]) ** 2 for lag in lags]
+    squares = [square[np.isfinite(square)] for square in squares]
+    means = np.array([square.mean() if square.size else 0.0 for square in squares])
+    is_known = squares[0].size >= _LEAST_PAIRS and means[0] > 0
     return means / means[0] if is_known else np.ones(len(lags))
 
 

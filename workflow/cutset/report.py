@@ -102,7 +102,9 @@ def _fields(result: Any, left: str, subject: str) -> Section:
 def _posterior(tree: xr.DataTree, title: str) -> Section:
     if not (names := list(map(str, tree["posterior"].data_vars))):
         return Section(title, "Every parameter was held fixed.")
-    return Section(title, _PARAMETERS, summary_table(tree), report.trace_picture(tree, names, {}))
+    # Only arcs are drawn by Markov chains, so theirs are the traces that can show a fault.
+    traced = ["ends", "length"] if "ends" in names else names
+    return Section(title, _PARAMETERS, summary_table(tree), report.trace_picture(tree, traced, {}))
 
 
 def _check(tree: Any) -> Section:
