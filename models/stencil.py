@@ -36,6 +36,7 @@ def shifted(fields: Any, step: tuple[int, int]) -> Any:
 def _around(fields: Any) -> Callable[[tuple[int, int]], Any]:
     """`shifted` for many short steps, as views of one array."""
     *sets, height, width = fields.shape
+    wide: Any
     if isinstance(fields, np.ndarray):  # several times faster than numpy.pad
         wide = np.zeros((*sets, height + 2 * _REACH, width + 2 * _REACH))
         wide[..., _REACH:-_REACH, _REACH:-_REACH] = fields

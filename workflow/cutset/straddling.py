@@ -48,7 +48,7 @@ def centred(
     curves: Sequence[np.ndarray], components: Sequence[SurveyComponent]
 ) -> list[np.ndarray]:
     """Curves on the lattice, moved sideways. The `components` are cut by them."""
-    rows, columns = np.nonzero(sum(one.given_survey.steepness for one in components))
+    rows, columns = np.nonzero(np.any([one.given_survey.steepness for one in components], axis=0))
     places, moved = shapely.points(columns, rows), []
     for curve in curves:
         line, shape = curve @ [1, 1j], shapely.LineString(curve)
