@@ -60,6 +60,15 @@ def test_each_check_can_fail(kind, name, variable, value, phrase):
     assert phrase in kind(tree).problems[0]
 
 
+@pytest.mark.parametrize(("gain", "is_close"), [(3.0, True), (-3.0, False)])
+def test_a_close_rival_in_the_number_of_arcs_is_named(gain, is_close):
+    tree = CurveFit.load(STORED / "fit-1-priors.nc").tree
+    table = tree["evidence"].to_dataset().reindex(arcs=[0, 1, 2])
+    table["log_evidence"][2] = table["log_evidence"][1].item() + gain
+    tree["evidence"] = table
+    assert any("--arcs 2" in caution for caution in CurveFit(tree).cautions) == is_close
+
+
 def test_a_smoothing_is_held_to_pareto_k():
     tree = Smoothing.load(STORED / "smoothing-1-priors.nc").tree
     tree["parameters"].attrs["pareto_k"] = 0.9

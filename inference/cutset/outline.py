@@ -52,7 +52,7 @@ def most_typical(shape: tuple[int, ...], cutsets: Sequence[np.ndarray], points: 
     lines = shapely.linestrings(within(shape, points))[..., None]
     stations = shapely.line_interpolate_point(lines, np.linspace(0, 1, _STATIONS), normalized=True)
     stations = shapely.get_x(stations) + 1j * shapely.get_y(stations)
-    strays = np.abs(stations - stations.mean(axis=0)).sum(axis=(1, 2))
+    strays = 2 * np.abs(stations - stations.mean(axis=0)).mean(axis=2).sum(axis=1)
     chances = edge_probabilities(shape, cutsets)
     shared, sizes = np.transpose([(chances[one].sum(), len(one)) for one in cutsets])
     return int(np.argmax((2 * shared - strays) / (sizes + chances.sum() + 1e-9)))

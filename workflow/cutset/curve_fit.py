@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from grenander.inference.cutset.family import Convergence
+from grenander.inference.cutset.selection import log_prior
 from grenander.inference.diagnostics import ChainDiagnostics
 from grenander.inference.importance import Evidence
 from grenander.models.cutset import Lattice, priors_from_data
@@ -124,6 +125,10 @@ class CurveFit(ArcResult):
         )
         if self.curves and self.log_bayes_factor[0] < 5:
             found.append("The evidence for any tear at all is weak.")
+        odds = self.evidence["log_evidence"] + self.evidence.index.map(log_prior)
+        if self.curves and verdict.lead_of(odds.drop(0), len(self.curves)) < 3:
+            rival = odds.drop([0, len(self.curves)]).idxmax()
+            found.append(f"The number of arcs is in doubt. --arcs {rival} shows the runner-up.")
         if not self.curves and self.log_bayes_factor[0] > 3:
             found.append(
                 "There is some evidence for an arc, too weak to report. --arcs 1 shows it."

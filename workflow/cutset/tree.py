@@ -21,6 +21,7 @@ from grenander.workflow.cutset.observed import Observed
 from grenander.workflow.cutset.straddling import centred
 
 _STORED_DENSITIES = 500_000  # a hypothesis, where that leaves `_LEAST_LOO_DRAWS` a chain
+_LOO_MILLISECONDS = 300  # by `Component.cost`, under the same condition
 _LEAST_LOO_DRAWS = 25
 SAMPLE_DIMS = ("chain", "draw")
 
@@ -105,7 +106,9 @@ def posterior_groups(
 def loo_groups(observed: Observed, sample: FamilySample) -> dict[str, xr.Dataset]:
     """With gaps, the densities go by `site`: those with data, in the order of `observed_data`."""
     draws, seen = sample.lp.shape[1], np.stack([one.seen for one in observed.components])
-    count = int(np.clip(_STORED_DENSITIES // (CHAINS * seen.size), _LEAST_LOO_DRAWS, draws))
+    cost = sum(one.cost for one in sample.components)
+    affordable = min(_STORED_DENSITIES / seen.size, _LOO_MILLISECONDS / cost)
+    count = int(np.clip(affordable // CHAINS, _LEAST_LOO_DRAWS, draws))
     chosen = np.linspace(0, draws - 1, count).round().astype(int)
     cutsets = [sample.cutsets[chain * draws + draw] for chain in range(CHAINS) for draw in chosen]
     residuals, densities = zip(
