@@ -130,6 +130,14 @@ def test_gaps_outliers_a_trend_and_two_components_combine():
     assert wild[~expected].sum() <= 3  # of 1,400 sites, at 3.5 standard deviations or more
 
 
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_a_step_between_flat_blocks_is_one_arc_from_border_to_border(noise):
+    y, x = np.indices(SHAPE)
+    found = fit_cutset(np.random.default_rng(0).normal(y > 10.1 + 0.2 * x, noise), draws=25, seed=0)
+    assert len(found.curves) == 1
+    assert overlap(found.curves, [[(-1, 9.9), (28, 15.7)]]) == 1
+
+
 def test_a_tear_runs_through_the_nodes_that_it_doubles():
     """As in a finite-element mesh. The edges that are cut lie half a cell to either side."""
     y, x = np.indices(SHAPE).reshape(2, -1)

@@ -30,7 +30,7 @@ def unexplained(residuals: np.ndarray, least_sd: float = 0.0) -> np.ndarray:
     return np.abs(residuals) > max(robust_sd(residuals), least_sd) * limit
 
 
-def by_median(field: np.ndarray) -> np.ndarray:
+def by_median(field: np.ndarray, least: float) -> np.ndarray:
     """A first guess that finds blobs, whose sites would vouch for each other one at a time.
 
     Returns each outlier's distance from its neighbours, and zero elsewhere. It must stand out
@@ -42,7 +42,7 @@ def by_median(field: np.ndarray) -> np.ndarray:
     sizes = np.abs(residuals)
     for line in ((3, own), (own, 3), (own, own), (own, own[::-1])):
         sizes = np.fmin(sizes, 1.2 * np.abs(field - median(windows[..., *line], 3)))
-    return np.where(sizes > 6 * spread, residuals, 0.0)
+    return np.where(sizes > np.maximum(6 * spread, least), residuals, 0.0)
 
 
 class Outliers:
@@ -53,7 +53,7 @@ class Outliers:
         self._seen = np.isfinite(field)
         self._variances = outlier_sd((np.arange(_SIZES) + 0.5) / _SIZES, scale) ** 2
         self._prior = self.posterior = GridLaw.of(prior, 1e-6, 0.5, 48)
-        self.variance = self._wanted = by_median(field) ** 2
+        self.variance = self._wanted = by_median(field, outlier_sd(1, scale)) ** 2
         self.log_weight = 0.0  # what the sum adds to the log likelihood at these labels
 
     def weighed(self, errors: np.ndarray, variances: np.ndarray) -> Self:

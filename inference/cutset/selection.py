@@ -115,7 +115,10 @@ def _sharpest_turn(line: np.ndarray) -> float:
 
 
 def _merged(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
-    """Lines through both, across a stretch where their jump may pass through zero."""
+    """Lines through both, across a stretch where their jump may pass through zero.
+
+    Also the first carried straight on: the second may only cut edges that it fell short of.
+    """
     pairs = [(first[::i], second[::j]) for i in (1, -1) for j in (1, -1)]
     head, tail = min(pairs, key=lambda pair: abs(pair[0][-1] - pair[1][0]))
     lines = []
@@ -125,6 +128,9 @@ def _merged(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
         for sag in np.linspace(-0.4, 0.4, 5):
             gap = start + (stop - start) * (t + 1j * sag * t * (1 - t))
             lines.append(np.concatenate([head[: len(head) - drop], gap, tail[drop:]]))
+    if len(head) > 2 and np.abs(tail - head[-1]).min() < GENERATOR:
+        ahead = np.exp(1j * (np.angle(head[-1] - head[-3]) + np.linspace(-0.3, 0.3, 5)))
+        lines += [np.append(head, head[-1] + reach * one) for reach in (1, 2, 3) for one in ahead]
     return [line for line in lines if _sharpest_turn(line) < _SHARPEST_TURN]
 
 
@@ -134,6 +140,18 @@ def _trimmed(likelihood: CurveLikelihood, line: np.ndarray) -> np.ndarray:
         stops = np.unique(np.linspace(2, len(line), _TRIMS).round().astype(int))
         values = likelihood([edges_of(likelihood.lattice.shape, [line[:stop]]) for stop in stops])
         line = line[: stops[np.argmax(values - _NATS_A_VERTEX * stops)]][::-1]
+    return line
+
+
+def _out_to_the_border(shape: tuple[int, ...], line: np.ndarray) -> np.ndarray:
+    """With each end that is about to leave the lattice carried on until it has."""
+    for _ in range(2):
+        behind = along(line, arc_lengths(line)[-1:] - GENERATOR)[0]
+        ahead = line[-1] + GENERATOR * np.exp(1j * np.angle(line[-1] - behind))
+        here, there = (
+            0 < z.real < shape[1] - 1 and 0 < z.imag < shape[0] - 1 for z in (line[-1], ahead)
+        )
+        line = (np.append(line, ahead) if here and not there else line)[::-1]
     return line
 
 
@@ -254,12 +272,23 @@ class Selection:
             if arc is newest or self._ratios(kept, [[]])[0] > 2 * arc.log_volume:
                 yield self._fitted(components, kept)
 
+    def _fitted_to(
+        self, components: Sequence[Component], others: np.ndarray, line: np.ndarray
+    ) -> tuple[list[Component], np.ndarray]:
+        """Roughness grows over the last edges before the border, and then no walker cuts them."""
+        fitted = fit_all(components, union([others, edges_of(self.shape, [line])]))
+        if len(longer := _out_to_the_border(self.shape, line)) > len(line):
+            refitted = fit_all(fitted, union([others, edges_of(self.shape, [longer])]))
+            if total_evidence(refitted) > total_evidence(fitted) + _WORTH_A_FIT:
+                return refitted, longer
+        return fitted, line
+
     def _tried(self, components: Sequence[Component], kept: list[Arc], line: np.ndarray) -> _Trial:
         """A further arc that starts near this line. It and the fit improve in turn."""
         beside = [arc.line for arc in kept]
         others = edges_of(self.shape, beside)
         for round_number in range(1, _ROUNDS + 1):
-            components = fit_all(components, union([others, edges_of(self.shape, [line])]))
+            components, line = self._fitted_to(components, others, line)
             ratios = likelihood_ratios(components)
             likelihood, prior = ratios.given(others), self.prior_for([line])
             starts = starting_positions(self.rng, likelihood, prior, [line], _WALKERS)

@@ -16,6 +16,7 @@ from grenander.workflow.cutset.sides import surroundings
 
 _LEAST_SITES = 20
 _FLOOR = 1e-3  # of the roughness: noise that keeps exact data within double precision
+_ROUNDING = 1e-7  # of the values, in single precision
 _LONGEST_STRIDE = 3  # sites, over a gap
 _REACH = 7  # of a median of slopes: well beyond a smeared jump's width
 _UNUSUAL = 3.0  # times the scatter that cells nearby have
@@ -89,19 +90,25 @@ def _steepness(
     return np.sqrt(np.nan_to_num(scatter**2 - (_UNUSUAL * usual) ** 2).clip(0))
 
 
-def _roughness(cells: np.ndarray) -> float:
-    """Like `roughness`, but of what the nearest data leave unexplained, and deaf to outliers."""
+def _roughness(cells: np.ndarray) -> tuple[float, np.ndarray]:
+    """Like `roughness`, but of what the nearest data leave unexplained, and deaf to outliers.
+
+    Also the patches that are exactly flat, as in a drawn step or a background of zeros.
+    """
     for reach in (1, 2, 4, 8):
         seen = np.isfinite(cells) * 1.0
         totals, counts = (
             ndimage.uniform_filter(one, 2 * reach + 1, mode="constant") * (2 * reach + 1) ** 2 - one
             for one in (np.nan_to_num(cells), seen)
         )
-        misses = (cells - totals / np.maximum(counts, 0.5))[(counts > 1.5) & (seen > 0)]
-        if len(misses) > seen.sum() / 2:
+        misses = np.where(counts > 1.5, cells - totals / np.maximum(counts, 0.5), np.nan)
+        if np.isfinite(misses).sum() > seen.sum() / 2:
             break
-    # Far from its tear, a computed field may be flat to the last digit.
-    return max(robust_sd(misses) / reach, 1e-4 * float(np.nanstd(cells)))
+    spread, patch = float(np.nanstd(cells)), np.ones((3, 3))
+    flat = ndimage.binary_opening(np.abs(misses) < _ROUNDING * spread, patch)
+    # Far from its tear, a computed field may be flat to nearly the last digit.
+    scale = max(robust_sd(misses[~flat]) / reach, 1e-4 * spread)
+    return scale, ndimage.binary_dilation(flat, patch)
 
 
 def readings_on(readings: xr.DataArray, frame: Frame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -150,13 +157,14 @@ def gather(
         slopes = _slopes(np.where(share > 0, mean(values), np.nan), cut)
         values = values - (slopes.reshape(2, -1).T[sites] * offsets).sum(axis=1)
     field = mean(values)
-    scale = _roughness(np.where(share > 0, field, np.nan))
+    scale, flat = _roughness(np.where(share > 0, field, np.nan))
     if not scale > 1e-9 * np.abs(plane).max():
         raise InputError(f"{name} is a plane, with nothing to explain.")
     trend_sd = 3 * max(values[bulk].std(), scale) if boundary == "free" else 0.0
     survey = Survey(
         share,
-        mean(shares * errors**2) + (_FLOOR * scale) ** 2,
+        # Taken as exact, flat patches would drive the roughness to zero without end.
+        mean(shares * errors**2) + (np.where(flat, 1, _FLOOR) * scale) ** 2,
         trend_sd * plane_terms(shape),
         _steepness(shape, sites, values, scale),
     )

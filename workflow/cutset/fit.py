@@ -93,10 +93,18 @@ class Search:
             self.rng, hypothesis.strongest_first(), prior, self.options.draws, self.progress
         )
 
-    def rough_evidence(self, gain: float = 0.0) -> dict[int, Evidence]:
+    def rough_evidence(self, sample: FamilySample | None = None) -> dict[int, Evidence]:
+        """The search's own. Rivals share much of its error, which a `sample` of one shows."""
+        weighed, gain, gain_of_arcs = self.selection.weighed, 0.0, 0.0
+        if sample:
+            gain = gain_of_arcs = sum(one.refinement for one in sample.components)
+            if arcs := sample.points.shape[2]:
+                gain_of_arcs = sample.evidence.log_evidence - weighed[arcs].log_evidence
         return {
-            count: found.evidence._replace(log_evidence=found.log_evidence + gain)
-            for count, found in self.selection.weighed.items()
+            count: found.evidence._replace(
+                log_evidence=found.log_evidence + (gain_of_arcs if count else gain)
+            )
+            for count, found in weighed.items()
         }
 
     def best_sample(self, *, may_change: bool) -> tuple[FamilySample, dict[int, Evidence]]:
@@ -104,8 +112,7 @@ class Search:
         count, samples = len(self.selection.best.arcs), dict[int, FamilySample]()
         while count not in samples:
             sample = samples[count] = self.sample(self.selection.weighed[count])
-            # A close rival would gain about as much from being refined.
-            evidence = self.rough_evidence(sum(one.refinement for one in sample.components))
+            evidence = self.rough_evidence(sample)
             evidence |= {number: one.evidence for number, one in samples.items()}
             if may_change and sample.evidence.pareto_k <= MAX_PARETO_K:
                 count = max(evidence, key=lambda n: evidence[n].log_evidence + log_prior(n))
