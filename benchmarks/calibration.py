@@ -61,7 +61,7 @@ def true_arc(rng: np.random.Generator) -> np.ndarray:
 def one_field(seed: int, *, measured: bool) -> tuple[np.ndarray, np.ndarray, bool]:
     """The truth's rank among the draws, as a fraction, and whether each end's region holds it.
 
-    Also whether the arc is plain enough to be reported. That is a property of the data, so such
+    Also whether the arc is strong enough to be reported. That is a property of the data, so such
     fields must be calibrated among themselves.
     """
     rng, survey, shape = np.random.default_rng(seed), None, LATTICE.shape
