@@ -144,14 +144,14 @@ def _trimmed(likelihood: CurveLikelihood, line: np.ndarray) -> np.ndarray:
 
 
 def _out_to_the_border(shape: tuple[int, ...], line: np.ndarray) -> np.ndarray:
-    """With each end that is about to leave the lattice carried on until it has."""
+    """With each end that is about to leave the lattice carried on until it just has."""
     for _ in range(2):
         behind = along(line, arc_lengths(line)[-1:] - GENERATOR)[0]
-        ahead = line[-1] + GENERATOR * np.exp(1j * np.angle(line[-1] - behind))
-        here, there = (
-            0 < z.real < shape[1] - 1 and 0 < z.imag < shape[0] - 1 for z in (line[-1], ahead)
-        )
-        line = (np.append(line, ahead) if here and not there else line)[::-1]
+        ahead = line[-1] + np.exp(1j * np.angle(line[-1] - behind)) * np.linspace(0, GENERATOR, 7)
+        outside = ((as_xy(ahead) <= 0) | (as_xy(ahead) >= np.subtract(shape[::-1], 1))).any(axis=1)
+        if first := outside.argmax():
+            line = np.append(line, ahead[first])
+        line = line[::-1]
     return line
 
 
