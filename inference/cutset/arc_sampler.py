@@ -20,7 +20,7 @@ TUNING = ((8, 0.6), (10, 0.4), (12, 0.2))  # records, and how fast the moves ada
 _NO_OVERLAP = 20.0
 _HOPELESS = 20  # times what R-hat would have to lose, if it fell as it does in chains that mix
 _LEARNED_RECORDS = 40
-_RECORDS_A_DRAW = 1.0  # the most that the walkers run for
+_RECORDS_A_DRAW = 2  # the most that the walkers run for
 _MONITORED_RECORDS = 60
 
 
@@ -56,7 +56,7 @@ class ArcSampler:
         for records, adaptation in stages:
             self.history, self.values = self._walk(records, adaptation=adaptation)
             self.walkers.regroup(self.values[records // 2 :].mean(axis=0))
-            self.walkers.learn(self.history)
+            self.walkers.learn(self.history, self.values)
 
     def settle(self) -> None:
         """The end of the warm-up. The first draws that follow are kept."""
@@ -64,23 +64,30 @@ class ArcSampler:
         self._walk(records // 4, adaptation=0.1)
         self.history, self.values = self._walk(records)
 
+    def is_rising(self) -> bool:
+        """Whether walkers are still passing to better modes, by three standard errors."""
+        third = len(self.values) // 3
+        rises = self.values[-third:].mean(axis=0) - self.values[:third].mean(axis=0)
+        return bool(rises.mean() > 3 * rises.std() / np.sqrt(len(rises)))
+
     def run_for(self, draws: int) -> None:
         """Until `draws` for each chain are worth a quarter as many, or that seems out of reach.
 
-        Where the draws gain little, they have likely met modes that the jumps do not know. They
-        then count as warm-up, and are dropped.
+        Where the draws gain little, or their likelihood rises, they have met modes that the jumps
+        do not know. They then count as warm-up, and are dropped.
         """
-        limits, budget = Limits(1 + 4 / draws, 1.1 * draws), int(_RECORDS_A_DRAW * draws)
+        limits, budget = Limits(1 + 4 / draws, 1.1 * draws), _RECORDS_A_DRAW * draws
         self._run(max(draws // 20 - len(self.values), 5))
         while budget > 0:
-            rhat, ess = self.convergence()
-            if rhat <= limits.rhat and ess >= limits.ess:
+            (rhat, ess), records = self.convergence(), len(self.values)
+            is_warm_up = (ess < limits.ess / 3 or self.is_rising()) and budget > 3 * records
+            if rhat <= limits.rhat and ess >= limits.ess and not is_warm_up:
                 break
-            records = len(self.values)
             if (rhat**2 - 1) * records > _HOPELESS * (limits.rhat**2 - 1) * (budget + records):
                 break
-            if ess < limits.ess / 3 and budget > 3 * records:
-                self.walkers.learn(self.history[:: records // _LEARNED_RECORDS + 1])
+            if is_warm_up:
+                learned = slice(None, None, records // _LEARNED_RECORDS + 1)
+                self.walkers.learn(self.history[learned], self.values[learned])
                 self._walk(5, adaptation=0.1)
                 self.history, self.values = self._walk(records := int(1.5 * records))
             else:
@@ -131,7 +138,7 @@ class ArcSampler:
         kept, estimates = slice(None, None, self.values.size // 6000 + 1), []
         for half in (np.arange(self.walkers.count) % 2 == side for side in (0, 1)):
             fitted, held = self.history[kept, half], _as_chains(self.history[kept, ~half])
-            laws = self.walkers.proposals(fitted)
+            laws = self.walkers.proposals(fitted, self.values[kept, half])
             ratios = log_prior_ratio(laws, np.concatenate(held).swapaxes(0, 1))
             on_chains = _as_chains(self.values[kept, ~half]) + ratios.reshape(CHAINS, -1)
             proposed = np.stack([law.draw(self.rng, proposals // 2) for law in laws])

@@ -31,6 +31,7 @@ _CHEAP = 1.0  # milliseconds: where a weight costs more, only a sample of them i
 _SAMPLED_WEIGHTS = 64
 _EVEN = 0.7  # the effective share of weights that need not be applied
 _MULTIPLE = 4  # the most, of the walkers that have searched: many short runs are cheap
+_WARM_UP_ROUNDS = 8  # at most
 _WORTH_A_FIT = 5.0  # nats by which the chains have bettered the search
 
 
@@ -156,6 +157,14 @@ def _independent_starts(
     )
 
 
+def _followed(sampler: ArcSampler, components: Sequence[Component]) -> Sequence[Component]:
+    """Fitted anew if the walkers have left the curves that the components were fitted under."""
+    edges = selection.edges_of(sampler.shape, sampler.typical())
+    if abs(sampler.walkers.likelihood([edges])[0]) > _WORTH_A_FIT:
+        return fit_all(components, edges)
+    return components
+
+
 def _warmed_up(
     rng: np.random.Generator,
     hypothesis: Hypothesis,
@@ -163,19 +172,23 @@ def _warmed_up(
     draws: int,
     progress: Progress,
 ) -> tuple[ArcSampler, Sequence[Component]]:
+    """Until the walkers' likelihood has stopped rising."""
     arcs, components, ratios = hypothesis
     starts = [_independent_starts(rng, hypothesis, prior, index) for index in range(len(arcs))]
     sampler = ArcSampler(rng, ratios, prior, starts, progress.step)
     sampler.cool(selection.first_heat(sampler.walkers.values))
     sampler.tune(TUNING[:1])
-    edges = selection.edges_of(ratios.lattice.shape, sampler.typical())
-    if abs(ratios([edges])[0]) > _WORTH_A_FIT:
-        components = fit_all(components, edges)
-    components = refine_all(components)
-    sampler.walkers.use(likelihood_ratios(components))
-    sampler.walkers.multiply(int(np.clip(draws // 100, 1, _MULTIPLE)))
-    sampler.tune(TUNING[1:])
-    sampler.settle()
+    for round_number in range(_WARM_UP_ROUNDS):
+        followed = _followed(sampler, components)
+        if round_number == 0 or followed is not components:
+            components = refine_all(followed)
+            sampler.walkers.use(likelihood_ratios(components))
+        if round_number == 0:
+            sampler.walkers.multiply(int(np.clip(draws // 100, 1, _MULTIPLE)))
+        sampler.tune(TUNING[1:])
+        sampler.settle()
+        if not sampler.is_rising():
+            break
     return sampler, components
 
 

@@ -12,6 +12,7 @@ from grenander.models.cutset.arcs import COUNT, ArcPrior
 
 _MAX_CLUSTERS = 24
 _LEAST_MEMBERS = 16
+_ONE_LEVEL = 3.0  # nats
 _TRACE = 1e-3  # of a draw: a share for the prior, so that the density is positive wherever it is
 
 
@@ -51,8 +52,11 @@ def _covariance(values: np.ndarray, angles: int) -> np.ndarray:
     return (0.75 + shrinkage) * basis.T @ found @ basis
 
 
-def _clusters(prior: ArcPrior, positions: np.ndarray) -> Iterator[_Cluster]:
-    """Arcs of one number of angles, in one place and pose; the most crowded first."""
+def _clusters(prior: ArcPrior, positions: np.ndarray, levels: np.ndarray) -> Iterator[_Cluster]:
+    """Arcs of one number of angles, place, pose and log likelihood; the most crowded first.
+
+    Passing one site on its other side can gain several nats, in a pocket that steps seldom find.
+    """
     rest = positions
     for _ in range(_MAX_CLUSTERS):
         leaders, headings = slice(None, None, len(rest) // 50 + 1), _headings(prior, rest)
@@ -61,12 +65,14 @@ def _clusters(prior: ArcPrior, positions: np.ndarray) -> Iterator[_Cluster]:
         near = (np.abs(agreement) if prior.reversible else agreement) > 0.8
         near &= np.linalg.norm(apart, axis=-1) < 3
         near &= rest[:, COUNT] == rest[leaders, None, COUNT]
+        near &= np.abs(levels - levels[leaders, None]) < _ONE_LEVEL
         if not near.size:
             return
         best = near.sum(axis=1).argmax()
         count, heading = int(rest[leaders][best, COUNT]), headings[leaders][best]
         members = turned(prior, rest, agreement[best] < 0)[near[best]]
-        values, rest = _coordinates(prior, members, count, heading), rest[~near[best]]
+        values = _coordinates(prior, members, count, heading)
+        rest, levels = rest[~near[best]], levels[~near[best]]
         if len(np.unique(values[:, 0])) < _LEAST_MEMBERS:
             continue
         scale = np.linalg.cholesky(_covariance(values, count))
@@ -81,9 +87,11 @@ class ArcProposal:
     drawing from the prior: those draws fall anywhere, which makes their likelihood costly.
     """
 
-    def __init__(self, prior: ArcPrior, history: np.ndarray, *, faint: bool) -> None:
+    def __init__(
+        self, prior: ArcPrior, history: np.ndarray, log_likelihoods: np.ndarray, *, faint: bool
+    ) -> None:
         positions = history.reshape(-1, history.shape[-1])
-        self.prior, self.clusters = prior, list(_clusters(prior, positions))
+        self.prior, self.clusters = prior, list(_clusters(prior, positions, log_likelihoods.ravel()))
         counts = [cluster.members for cluster in self.clusters]
         left_out = max(len(positions) - sum(counts), len(positions) / 50)
         self.shares = np.array([*counts, left_out if faint or not counts else _TRACE])

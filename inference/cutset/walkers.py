@@ -216,18 +216,18 @@ class Walkers:
         for arc in self.arcs:
             arc.positions = arc.positions[source]
 
-    def learn(self, history: np.ndarray) -> None:
+    def learn(self, history: np.ndarray, values: np.ndarray) -> None:
         """Fit the proposals for long jumps, by which walkers pass between modes. For warm-up."""
-        for arc, proposal in zip(self.arcs, self.proposals(history), strict=True):
+        for arc, proposal in zip(self.arcs, self.proposals(history, values), strict=True):
             arc.proposal = proposal
             self._exact_jump(arc, proposal)
 
-    def proposals(self, history: np.ndarray) -> list[ArcProposal]:
-        """For each arc, from (record, walker, arc, coordinate) positions."""
+    def proposals(self, history: np.ndarray, values: np.ndarray) -> list[ArcProposal]:
+        """For each arc, from what `run` returns."""
         best, found = self._positions()[self.values.argmax()], []
         edges = self.cutsets(best[:, None])
         for index in range(len(best)):
             without = self.likelihood([union(edges[:index] + edges[index + 1 :])])[0]
             faint = self._roam and self.values.max() - without < _FAINT
-            found.append(ArcProposal(self.prior, history[:, :, index], faint=faint))
+            found.append(ArcProposal(self.prior, history[:, :, index], values, faint=faint))
         return found
