@@ -9,6 +9,7 @@ from plain_fields import plain_component
 from scipy import stats
 
 from grenander.inference.cutset import ratios
+from grenander.inference.cutset.arc_sampler import ArcSampler
 from grenander.inference.cutset.component import likelihood_ratios
 from grenander.inference.cutset.outline import lengths, within
 from grenander.inference.cutset.walkers import Walkers
@@ -79,16 +80,40 @@ def test_without_data_the_walkers_keep_the_prior(prior):
     draws = draws[log_crowding(SHAPE, [prior.placed(draws)[0]]) > -rng.exponential(size=24000)]
     walkers = Walkers(rng, Flat(), prior, [draws[:1280]])
     walkers.arcs[0].sizes[:] = 1.0
-    walkers.learn(prior.draw(rng, 3000)[:, None, None])
+    walkers.learn(prior.draw(rng, 3000)[:, None, None], np.zeros((3000, 1)))
     starts, ends = walkers.arcs[0].positions.copy(), walkers.run(8)[0][-1, :, 0]
     assert (starts[:, 0] != ends[:, 0]).mean() > 0.9
     assert_same_law(prior.placed(ends)[0], prior.placed(draws[1280:])[0])
 
 
+class Pocket(Flat):
+    """Arcs that cut one edge gain six nats."""
+
+    (edge,) = cut_numbers(SHAPE, [[(13.7, 9.5), (14.3, 9.5)]])
+
+    def __call__(self, cutsets):
+        return np.array([6.0 * (self.edge in edges) for edges in cutsets])
+
+
+@pytest.mark.slow
+def test_walkers_that_still_fill_a_pocket_are_warming_up():
+    rng, prior = np.random.default_rng(0), PRIORS["straight"]
+    draws = prior.draw(rng, 100_000)
+    sampler = ArcSampler(rng, Pocket(), prior, [draws[:256]])
+    inside = sampler.walkers.weigh(draws[:, None])[1]
+    exact = np.average(inside > 3, weights=np.exp(inside))
+    sampler.history, sampler.values = sampler.walkers.run(12)
+    assert sampler.is_rising()
+    sampler.run_for(400)
+    assert not sampler.is_rising()
+    error = np.sqrt(exact * (1 - exact) / 256)  # were no walker to move
+    assert (sampler.values > 3).mean() == pytest.approx(exact, abs=4 * error)
+
+
 def test_nothing_adapts_while_draws_are_kept():
     rng, prior = np.random.default_rng(0), PRIORS["bent"]
     walkers = Walkers(rng, Flat(), prior, [prior.draw(rng, 16)])
-    walkers.learn(walkers.run(3, adaptation=0.5)[0])
+    walkers.learn(*walkers.run(3, adaptation=0.5))
 
     def tuning():
         (arc,), line = walkers.arcs, np.array([[(1.2, 1.3), (20.4, 15.5)]])

@@ -138,6 +138,17 @@ def test_a_step_between_flat_blocks_is_one_arc_from_border_to_border(noise):
     assert overlap(found.curves, [[(-1, 9.9), (28, 15.7)]]) == 1
 
 
+def test_fit_and_compare_give_no_cut_the_same_evidence():
+    """Without the crack the roughness is far more uneven, and its integral is another."""
+    y, x = np.indices(SHAPE)
+    field = np.random.default_rng(0).normal(np.sqrt(x - 17 + 1j * (y - 11.4)).imag, 0.02)
+    fitted = fit_cutset(field, draws=25, seed=0).evidence
+    compared = compare_cutsets(field, {"crack": [(-1, 11.4), (17, 11.4)]}, draws=25, seed=0).table
+    assert fitted.loc[0, "log_evidence"] == pytest.approx(
+        compared.loc["no cut", "log_evidence"], abs=3
+    )
+
+
 def test_a_tear_runs_through_the_nodes_that_it_doubles():
     """As in a finite-element mesh. The edges that are cut lie half a cell to either side."""
     y, x = np.indices(SHAPE).reshape(2, -1)

@@ -10,6 +10,7 @@ from numpyro.infer.util import log_density
 from plain_fields import PLAIN
 from scipy import ndimage, special
 
+from grenander.inference.cutset.outliers import by_median
 from grenander.inference.cutset.roughness import Roughness
 from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.models.curves import cut_numbers
@@ -203,3 +204,10 @@ def site_values(model):
 def test_a_bad_prior_is_refused_by_name(field, priors, cause):
     with pytest.raises(InputError, match=cause):
         fit_cutset(field, priors=priors)
+
+
+def test_no_first_outlier_is_smaller_than_the_prior_allows():
+    field = np.random.default_rng(0).normal(0, 1e-3, (12, 12))
+    field[3, 3], field[8, 8] = 0.5, 5
+    assert np.argwhere(by_median(field, least=1)).tolist() == [[8, 8]]
+    assert np.argwhere(by_median(field, least=0)).tolist() == [[3, 3], [8, 8]]

@@ -36,7 +36,6 @@ class Component(ABC):
         self._guess = {"a": 4 / lattice.size, "blur": 0.35, "smear": _FIRST_SMEAR, "leak": 0.01}
         self.mode = self.parameters.position(self._guess | {"sigma": scale / 2, "noise": scale / 3})
         self.curvature, self.log_evidence = np.eye(len(self.mode)), -math.inf
-        self.refinement = 0.0  # what `refined` has added to the log evidence
 
     def cut_by(self, edges: np.ndarray, capacity: int = 0) -> Self:
         """With the fit as it was. Cutsets of one `capacity` share their compiled code."""

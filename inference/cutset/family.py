@@ -31,7 +31,7 @@ _CHEAP = 1.0  # milliseconds: where a weight costs more, only a sample of them i
 _SAMPLED_WEIGHTS = 64
 _EVEN = 0.7  # the effective share of weights that need not be applied
 _MULTIPLE = 4  # the most, of the walkers that have searched: many short runs are cheap
-_WARM_UP_ROUNDS = 8  # at most
+_WARM_UP_ROUNDS = 4  # at most
 _WORTH_A_FIT = 5.0  # nats by which the chains have bettered the search
 
 
@@ -157,12 +157,12 @@ def _independent_starts(
     )
 
 
-def _followed(sampler: ArcSampler, components: Sequence[Component]) -> Sequence[Component]:
-    """Fitted anew if the walkers have left the curves that the components were fitted under."""
+def _refitted(sampler: ArcSampler, components: Sequence[Component]) -> list[Component] | None:
+    """If the walkers have left the curves that the components were fitted under."""
     edges = selection.edges_of(sampler.shape, sampler.typical())
     if abs(sampler.walkers.likelihood([edges])[0]) > _WORTH_A_FIT:
         return fit_all(components, edges)
-    return components
+    return None
 
 
 def _warmed_up(
@@ -178,17 +178,17 @@ def _warmed_up(
     sampler = ArcSampler(rng, ratios, prior, starts, progress.step)
     sampler.cool(selection.first_heat(sampler.walkers.values))
     sampler.tune(TUNING[:1])
-    for round_number in range(_WARM_UP_ROUNDS):
-        followed = _followed(sampler, components)
-        if round_number == 0 or followed is not components:
-            components = refine_all(followed)
-            sampler.walkers.use(likelihood_ratios(components))
-        if round_number == 0:
-            sampler.walkers.multiply(int(np.clip(draws // 100, 1, _MULTIPLE)))
+    components = refine_all(_refitted(sampler, components) or components)
+    sampler.walkers.use(likelihood_ratios(components))
+    sampler.walkers.multiply(int(np.clip(draws // 100, 1, _MULTIPLE)))
+    for rounds_left in reversed(range(_WARM_UP_ROUNDS)):
         sampler.tune(TUNING[1:])
         sampler.settle()
-        if not sampler.is_rising():
+        if not rounds_left or not sampler.is_rising():
             break
+        if refitted := _refitted(sampler, components):
+            components = refine_all(refitted)
+            sampler.walkers.use(likelihood_ratios(components))
     return sampler, components
 
 

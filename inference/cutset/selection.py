@@ -82,6 +82,14 @@ class Hypothesis(NamedTuple):
     def log_posterior(self) -> float:
         return self.log_evidence + log_prior(len(self.arcs))
 
+    def ratios_beside(
+        self, kept: Sequence[Arc], options: Sequence[Sequence[np.ndarray]]
+    ) -> np.ndarray:
+        """Log likelihood ratios, at this fit, of the `kept` arcs with each set of further lines."""
+        shape = self.ratios.lattice.shape
+        likelihood = self.ratios.given(edges_of(shape, [arc.line for arc in kept]))
+        return likelihood([edges_of(shape, lines) for lines in options])
+
     def strongest_first(self) -> Hypothesis:
         """By what the likelihood loses without each arc."""
         lines, shape = self.lines, self.ratios.lattice.shape
@@ -115,10 +123,7 @@ def _sharpest_turn(line: np.ndarray) -> float:
 
 
 def _merged(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
-    """Lines through both, across a stretch where their jump may pass through zero.
-
-    Also the first carried straight on: the second may only cut edges that it fell short of.
-    """
+    """Lines through both, across a stretch where their jump may pass through zero."""
     pairs = [(first[::i], second[::j]) for i in (1, -1) for j in (1, -1)]
     head, tail = min(pairs, key=lambda pair: abs(pair[0][-1] - pair[1][0]))
     lines = []
@@ -128,10 +133,17 @@ def _merged(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
         for sag in np.linspace(-0.4, 0.4, 5):
             gap = start + (stop - start) * (t + 1j * sag * t * (1 - t))
             lines.append(np.concatenate([head[: len(head) - drop], gap, tail[drop:]]))
-    if len(head) > 2 and np.abs(tail - head[-1]).min() < GENERATOR:
-        ahead = np.exp(1j * (np.angle(head[-1] - head[-3]) + np.linspace(-0.3, 0.3, 5)))
-        lines += [np.append(head, head[-1] + reach * one) for reach in (1, 2, 3) for one in ahead]
     return [line for line in lines if _sharpest_turn(line) < _SHARPEST_TURN]
+
+
+def _lengthened(line: np.ndarray, ridge: np.ndarray) -> list[np.ndarray]:
+    """Along a ridge that begins at its end, or straight on: the ridge may only cross its way."""
+    lines = []
+    for head in (line, line[::-1]):
+        if len(head) > 2 and np.abs(ridge - head[-1]).min() < GENERATOR:
+            ahead = np.exp(1j * (np.angle(head[-1] - head[-3]) + np.linspace(-0.8, 0.8, 9)))
+            lines += [np.append(head, head[-1] + step) for step in np.outer([1, 2, 3], ahead).flat]
+    return lines + _merged(line, ridge) if lines else []
 
 
 def _trimmed(likelihood: CurveLikelihood, line: np.ndarray) -> np.ndarray:
@@ -140,18 +152,6 @@ def _trimmed(likelihood: CurveLikelihood, line: np.ndarray) -> np.ndarray:
         stops = np.unique(np.linspace(2, len(line), _TRIMS).round().astype(int))
         values = likelihood([edges_of(likelihood.lattice.shape, [line[:stop]]) for stop in stops])
         line = line[: stops[np.argmax(values - _NATS_A_VERTEX * stops)]][::-1]
-    return line
-
-
-def _out_to_the_border(shape: tuple[int, ...], line: np.ndarray) -> np.ndarray:
-    """With each end that is about to leave the lattice carried on until it just has."""
-    for _ in range(2):
-        behind = along(line, arc_lengths(line)[-1:] - GENERATOR)[0]
-        ahead = line[-1] + np.exp(1j * np.angle(line[-1] - behind)) * np.linspace(0, GENERATOR, 7)
-        outside = ((as_xy(ahead) <= 0) | (as_xy(ahead) >= np.subtract(shape[::-1], 1))).any(axis=1)
-        if first := outside.argmax():
-            line = np.append(line, ahead[first])
-        line = line[::-1]
     return line
 
 
@@ -215,11 +215,6 @@ class Selection:
         fitted = fit_all(components, edges_of(self.shape, [arc.line for arc in arcs]))
         return Hypothesis(arcs, fitted, likelihood_ratios(fitted))
 
-    def _ratios(self, kept: Sequence[Arc], options: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
-        """Of these sets of further lines, against the best hypothesis and at its fit."""
-        others = self.best.ratios.given(edges_of(self.shape, [arc.line for arc in kept]))
-        return others([edges_of(self.shape, lines) for lines in options])
-
     def _births(self) -> Iterator[_Trial]:
         """The most promising ridge. Before a field passes as whole, its strongest is tried too."""
         arcs, known = self.best.arcs, self.best.ratios.reference
@@ -232,16 +227,31 @@ class Selection:
             crowding = log_crowding(self.shape, list(map(as_xy, [*self.best.lines, line])))
             scores.append(total_evidence(looks[-1]) + crowding)
         best = int(np.argmax(scores))
-        line = _trimmed(likelihood_ratios(looks[best]).given(known), lines[best])
+        look = Hypothesis(arcs, looks[best], likelihood_ratios(looks[best]))
+        line = _trimmed(look.ratios.given(known), lines[best])
+        yield from self._lengthenings(look, line)
         yield self._tried(looks[best], arcs, line)
         if best and not arcs:
             yield self._tried(looks[0], arcs, lines[0])
+
+    def _lengthenings(self, look: Hypothesis, ridge: np.ndarray) -> Iterator[_Trial]:
+        """Roughness grows over edges that an arc fell short of, and then no walker cuts them.
+
+        `look` has a fit with the ridge cut as well, in which that roughness has gone.
+        """
+        for arc in look.arcs:
+            kept = [other for other in look.arcs if other is not arc]
+            if lines := _lengthened(arc.line, ridge):
+                ratios = look.ratios_beside(kept, [[line] for line in lines])
+                gain = total_evidence(look.components) - total_evidence(self.best.components)
+                if gain + ratios.max() > _WORTH_A_FIT:
+                    yield self._tried(look.components, kept, lines[ratios.argmax()])
 
     def _splits(self) -> Iterator[_Trial]:
         """Where a gap in some arc gains. Two plain arcs may cost no more than one that winds."""
         for arc in self.best.arcs:
             kept, pairs = [other for other in self.best.arcs if other is not arc], _halves(arc.line)
-            if pairs and (ratios := self._ratios(kept, pairs)).max() > _WORTH_A_FIT:
+            if pairs and (ratios := self.best.ratios_beside(kept, pairs)).max() > _WORTH_A_FIT:
                 head, tail = pairs[ratios.argmax()]
                 trial = self._tried(self.best.components, [*kept, arc._replace(line=tail)], head)
                 first = self._sampled(trial)
@@ -261,34 +271,23 @@ class Selection:
             kept, lines = earlier[:index] + earlier[index + 1 :], _merged(arc.line, newest.line)
             if not lines:
                 continue
-            ratios = self._ratios(kept, [[line] for line in lines])
-            without = self._ratios(kept, [[arc.line], [newest.line]]).max()
+            ratios = self.best.ratios_beside(kept, [[line] for line in lines])
+            without = self.best.ratios_beside(kept, [[arc.line], [newest.line]]).max()
             if ratios.max() > min(without / 2, newest.log_volume):
                 trial = self._tried(components, kept, lines[ratios.argmax()])
                 if self._may_win(trial):
                     yield self._sampled(trial)
         for index, arc in enumerate(arcs):
             kept = arcs[:index] + arcs[index + 1 :]
-            if arc is newest or self._ratios(kept, [[]])[0] > 2 * arc.log_volume:
+            if arc is newest or self.best.ratios_beside(kept, [[]])[0] > 2 * arc.log_volume:
                 yield self._fitted(components, kept)
-
-    def _fitted_to(
-        self, components: Sequence[Component], others: np.ndarray, line: np.ndarray
-    ) -> tuple[list[Component], np.ndarray]:
-        """Roughness grows over the last edges before the border, and then no walker cuts them."""
-        fitted = fit_all(components, union([others, edges_of(self.shape, [line])]))
-        if len(longer := _out_to_the_border(self.shape, line)) > len(line):
-            refitted = fit_all(fitted, union([others, edges_of(self.shape, [longer])]))
-            if total_evidence(refitted) > total_evidence(fitted) + _WORTH_A_FIT:
-                return refitted, longer
-        return fitted, line
 
     def _tried(self, components: Sequence[Component], kept: list[Arc], line: np.ndarray) -> _Trial:
         """A further arc that starts near this line. It and the fit improve in turn."""
         beside = [arc.line for arc in kept]
         others = edges_of(self.shape, beside)
         for round_number in range(1, _ROUNDS + 1):
-            components, line = self._fitted_to(components, others, line)
+            components = fit_all(components, union([others, edges_of(self.shape, [line])]))
             ratios = likelihood_ratios(components)
             likelihood, prior = ratios.given(others), self.prior_for([line])
             starts = starting_positions(self.rng, likelihood, prior, [line], _WALKERS)

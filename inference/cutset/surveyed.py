@@ -117,9 +117,7 @@ class SurveyComponent(Component):
             if progress < 3 * _SETTLED:
                 break
         value = component._log_joint(law, component.mode)
-        component = component._with_mode(component.mode, component.curvature, value)
-        component.refinement = component.log_evidence - self.log_evidence
-        return component
+        return component._with_mode(component.mode, component.curvature, value)
 
     def _weighed(self, law: Conditional) -> Self:
         weighed = copy(self)

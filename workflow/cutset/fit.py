@@ -7,6 +7,7 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from grenander.inference.cutset import family, outline
+from grenander.inference.cutset.component import refine_all, total_evidence
 from grenander.inference.cutset.family import FamilySample
 from grenander.inference.cutset.selection import Hypothesis, Selection, log_prior
 from grenander.inference.diagnostics import MAX_PARETO_K
@@ -93,30 +94,36 @@ class Search:
             self.rng, hypothesis.strongest_first(), prior, self.options.draws, self.progress
         )
 
-    def rough_evidence(self, sample: FamilySample | None = None) -> dict[int, Evidence]:
-        """The search's own. Rivals share much of its error, which a `sample` of one shows."""
-        weighed, gain, gain_of_arcs = self.selection.weighed, 0.0, 0.0
-        if sample:
-            gain = gain_of_arcs = sum(one.refinement for one in sample.components)
-            if arcs := sample.points.shape[2]:
-                gain_of_arcs = sample.evidence.log_evidence - weighed[arcs].log_evidence
-        return {
-            count: found.evidence._replace(
-                log_evidence=found.log_evidence + (gain_of_arcs if count else gain)
-            )
-            for count, found in weighed.items()
-        }
+    def _evidence_beside(self, sample: FamilySample) -> dict[int, Evidence]:
+        """The search's evidence, with what it leaves out of the integral over the roughness.
+
+        Hypotheses with arcs have much the same roughness, so one of them stands for all.
+        """
+        weighed, sampled = self.selection.weighed, sample.points.shape[2]
+        gains = {sampled > 0: sample.evidence.log_evidence - weighed[sampled].log_evidence}
+        evidence = {}
+        for count, found in sorted(weighed.items()):
+            if (has_arcs := count > 0) not in gains:
+                refined = refine_all(found.components)
+                gains[has_arcs] = total_evidence(refined) - total_evidence(found.components)
+            log_evidence = found.log_evidence + gains[has_arcs]
+            evidence[count] = found.evidence._replace(log_evidence=log_evidence)
+        return evidence | {sampled: sample.evidence}
 
     def best_sample(self, *, may_change: bool) -> tuple[FamilySample, dict[int, Evidence]]:
-        """A sample gives a finer evidence than the search's, which `may_change` the best number."""
-        count, samples = len(self.selection.best.arcs), dict[int, FamilySample]()
-        while count not in samples:
-            sample = samples[count] = self.sample(self.selection.weighed[count])
-            evidence = self.rough_evidence(sample)
-            evidence |= {number: one.evidence for number, one in samples.items()}
-            if may_change and sample.evidence.pareto_k <= MAX_PARETO_K:
-                count = max(evidence, key=lambda n: evidence[n].log_evidence + log_prior(n))
-        return samples[count], evidence
+        """The finer evidence of a sample `may_change` the search's answer, to or from no cut."""
+        weighed, count = self.selection.weighed, len(self.selection.best.arcs)
+        samples = {count: self.sample(weighed[count])}
+        evidence = self._evidence_beside(samples[count])
+
+        def log_posterior(number: int) -> float:
+            return evidence[number].log_evidence + log_prior(number)
+
+        rival = max(evidence, key=log_posterior)
+        if may_change and rival != count and evidence[count].pareto_k <= MAX_PARETO_K:
+            samples[rival] = self.sample(weighed[rival])
+            evidence[rival] = samples[rival].evidence
+        return samples[max(samples, key=log_posterior)], evidence
 
 
 def _groups(
@@ -152,7 +159,8 @@ def fit_arcs(measured: xr.DataArray, arcs: int | str, options: Options) -> Curve
             if not search.selection.best.arcs:
                 raise
             sample = family.sample_so_far(rng, search.selection.best.strongest_first())
-            evidence, interrupted = search.rough_evidence(), True
+            evidence = {n: found.evidence for n, found in search.selection.weighed.items()}
+            interrupted = True
         prior = search.selection.prior_for(search.selection.weighed[sample.points.shape[2]].lines)
         groups = _groups(search.observed, sample, evidence, prior) | jumps
         settings = search.observed._replace(components=sample.components).settings()
