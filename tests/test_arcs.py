@@ -9,7 +9,7 @@ from plain_fields import plain_component
 from scipy import stats
 
 from grenander.inference.cutset import ratios
-from grenander.inference.cutset.arc_sampler import ArcSampler
+from grenander.inference.cutset.arc_sampler import TUNING, ArcSampler
 from grenander.inference.cutset.component import likelihood_ratios
 from grenander.inference.cutset.outline import lengths, within
 from grenander.inference.cutset.walkers import Walkers
@@ -104,7 +104,9 @@ def test_walkers_that_still_fill_a_pocket_are_warming_up():
     exact = np.average(inside > 3, weights=np.exp(inside))
     sampler.history, sampler.values = sampler.walkers.run(12)
     assert sampler.is_rising()
-    sampler.run_for(400)
+    for _ in range(8):
+        sampler.tune(TUNING[-1:])
+    sampler.settle()
     assert not sampler.is_rising()
     error = np.sqrt(exact * (1 - exact) / 256)  # were no walker to move
     assert (sampler.values > 3).mean() == pytest.approx(exact, abs=4 * error)

@@ -1,5 +1,7 @@
 """The `grenander` command: each branch calls the Python API and says where the output went."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -150,6 +152,7 @@ def _set_up_process() -> None:
     """Settings for this process alone, unless the user has made them."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
+    atexit.register(gc.freeze)  # collecting JAX's objects at the end would take half a second
     os.environ.setdefault("MPLBACKEND", "Agg")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grenander"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))

@@ -48,6 +48,7 @@ class ArcSampler:
 
     def cool(self, hottest: float, records: int = 4) -> None:
         """Each chain anneals on its own."""
+        self.walkers.regroup(self.walkers.values / hottest)
         for heat in np.geomspace(hottest, 1, 2 + round(np.log(hottest))):
             self.history, self.values = self._walk(records, heat=heat, adaptation=1.0)
             self.walkers.regroup(self.values[records // 2 :].mean(axis=0) / heat)
@@ -80,12 +81,11 @@ class ArcSampler:
         self._run(max(draws // 20 - len(self.values), 5))
         while budget > 0:
             (rhat, ess), records = self.convergence(), len(self.values)
-            is_warm_up = (ess < limits.ess / 3 or self.is_rising()) and budget > 3 * records
-            if rhat <= limits.rhat and ess >= limits.ess and not is_warm_up:
+            if rhat <= limits.rhat and ess >= limits.ess:
                 break
             if (rhat**2 - 1) * records > _HOPELESS * (limits.rhat**2 - 1) * (budget + records):
                 break
-            if is_warm_up:
+            if (ess < limits.ess / 3 or self.is_rising()) and budget > 3 * records:
                 learned = slice(None, None, records // _LEARNED_RECORDS + 1)
                 self.walkers.learn(self.history[learned], self.values[learned])
                 self._walk(5, adaptation=0.1)

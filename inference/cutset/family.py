@@ -180,15 +180,17 @@ def _warmed_up(
     sampler.tune(TUNING[:1])
     components = refine_all(_refitted(sampler, components) or components)
     sampler.walkers.use(likelihood_ratios(components))
+    sampler.tune(TUNING[1:2])
     sampler.walkers.multiply(int(np.clip(draws // 100, 1, _MULTIPLE)))
     for rounds_left in reversed(range(_WARM_UP_ROUNDS)):
-        sampler.tune(TUNING[1:])
+        sampler.tune(TUNING[2:])
         sampler.settle()
         if not rounds_left or not sampler.is_rising():
             break
         if refitted := _refitted(sampler, components):
             components = refine_all(refitted)
             sampler.walkers.use(likelihood_ratios(components))
+        sampler.tune(TUNING[1:2])
     return sampler, components
 
 

@@ -27,7 +27,7 @@ _MOST_ROWS = 5000  # that an `EdgeMatrix` keeps: 200 MB
 _MOST_ENTRIES = 2**18  # of the systems that are solved together
 _MOST_KNOWN = 200_000  # cutsets whose ratios are remembered
 _MANY = 128  # edges in one call of a `Block`
-_FEW = 24  # edges that are not worth threads
+_FEW = 4  # edges that are not worth threads
 _WORTH_THREADS = 3e6  # cubes of the numbers of edges that differ
 _NO_EDGE = -1  # pads a list of edges, and changes nothing
 
