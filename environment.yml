@@ -7,6 +7,7 @@ dependencies:
   - hypothesis
   - ipykernel
   - nbclient
+  - openpyxl
   - pytest
   - pytest-xdist
   - simpleitk

@@ -11,7 +11,7 @@ import jax
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
-WORKERS = min(os.cpu_count() or 1, 8)  # each holds a job in memory
+WORKERS = min(os.process_cpu_count() or 1, 8)  # each holds a job in memory
 
 
 def announcer(progress: bool) -> Callable[[str], None]:

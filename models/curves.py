@@ -10,7 +10,7 @@ from grenander.models.errors import InputError
 
 MAX_ARCS = 5  # that a search looks for
 BOUNDARIES = ("zero", "free")
-MAX_SIDE = 2048  # of a lattice
+MAX_SIDE = 8192  # of a lattice
 # A curve through a site passes it on one definite side, so that a closed curve never leaks.
 NUDGE = np.array([1.0, 0.6180339887]) * 1e-9
 # An end that just touches an edge cuts it, so that a curve can start on the border.

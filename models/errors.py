@@ -5,6 +5,8 @@ import numbers
 import secrets
 from collections.abc import Collection
 
+MAX_DRAWS = MAX_ITERATIONS = 100_000  # far beyond need, and near what memory holds
+
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the cause."""
@@ -18,7 +20,7 @@ def require_positive(name: str, value: float, *, or_zero: bool = False) -> None:
 
 def require_count(name: str, value: object, least: int = 1, most: float = math.inf) -> None:
     if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        bound = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        bound = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
         raise InputError(f"{name} must be a whole number {bound}, not {value}.")
 
 

@@ -24,8 +24,8 @@ from grenander.workflow import (
     write_registrations,
 )
 from grenander.workflow.anatomy import fit as fitting
-from grenander.workflow.anatomy.scans import open_scans
 from grenander.workflow.cli import main
+from grenander.workflow.io.scans import open_scans
 
 pytestmark = pytest.mark.slow
 GREY, LABELS = blobs(*centred(SHAPE))

@@ -5,7 +5,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NoReturn
 
-_CURVE = "a CSV file with columns x,y, GeoJSON or GMT text"
+_CURVE = "a table with columns x,y, GMT text, GeoJSON, a shapefile, GeoPackage or KML"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -62,7 +62,7 @@ def _add_atlas(commands: Any) -> None:
             "images",
             nargs="+",
             metavar="IMAGES",
-            help=f"{stack}; folders, patterns or files of NIfTI, PNG or TIFF; or a table of curves",
+            help=f"{stack}; folders, patterns or files of NIfTI or pictures; or a table of curves",
         )
         parser.add_argument(
             "--mask", nargs="+", metavar="MASKS", help="where the scans count: one, or one each"
@@ -87,7 +87,10 @@ def _add_atlas(commands: Any) -> None:
     fit.add_argument("--coordinator", metavar="HOST:PORT", help="of a fit on several machines")
     fit.add_argument("--rank", metavar="K/N", help="this is process K of N, counted from 0")
     fit.add_argument(
-        "--labels", type=Path, metavar="FILE", help="a class for each image, one a line"
+        "--labels",
+        type=Path,
+        metavar="FILE",
+        help="a class for each image, one a line; or a table with columns file,label",
     )
     fit.add_argument("--per-class", type=int, metavar="N", help="draw N images of each class")
     fit.add_argument(
@@ -205,6 +208,9 @@ def _field_command(commands: Any, name: str, text: str, draws: str) -> argparse.
         "--geographic",
         action="store_true",
         help="x and y are longitude and latitude, though the file does not say so",
+    )
+    parser.add_argument(
+        "--crs", metavar="CRS", help="the reference system of x and y, such as EPSG:32611"
     )
     parser.add_argument(
         "--boundary",

@@ -1,16 +1,18 @@
 """A long run's state on disk, whole at every moment, and tied to its data and settings."""
 
+import hashlib
 import json
 import os
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from grenander.models.errors import InputError
-from grenander.workflow.files import PathLike
+from grenander.workflow.io.paths import PathLike
 
 
 def _write(path: Path, fill: Callable[[IO[bytes]], object]) -> None:
@@ -26,6 +28,37 @@ def _jax() -> Any:
     import jax  # not before the input has been checked
 
     return jax
+
+
+_WRITTEN = "written.json"
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def note_written(folder: Path, paths: Iterable[Path]) -> None:
+    """That the run whose checkpoint is in this folder has ended, with these files."""
+    text = json.dumps({path.name: _digest(path) for path in paths})
+    _write(folder / _WRITTEN, lambda file: file.write(text.encode()))
+
+
+def not_written_by(folder: Path, paths: Iterable[Path]) -> list[Path]:
+    """All but those that are as that run left them."""
+    digests = {}
+    with suppress(FileNotFoundError, ValueError):
+        digests = json.loads((folder / _WRITTEN).read_bytes())
+    return [one for one in paths if not (one.is_file() and digests.get(one.name) == _digest(one))]
+
+
+def remove_if_ended(folder: Path) -> None:
+    """Once another result has taken the place of the run's own."""
+    if (folder / _WRITTEN).exists():
+        for path in (*folder.glob("state-*.npz"), *folder.glob("run-*.json"), folder / _WRITTEN):
+            path.unlink()
+        with suppress(OSError):  # it may hold a user's files
+            folder.rmdir()
 
 
 class Checkpoint:
@@ -60,6 +93,7 @@ class Checkpoint:
             return
         for state in self._states().values():
             state.unlink()
+        (self.folder / _WRITTEN).unlink(missing_ok=True)
         self.folder.mkdir(parents=True, exist_ok=True)
         _write(path, lambda file: file.write(text.encode()))
 

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 from grenander import workflow
 from grenander.models.errors import InputError
 from grenander.workflow.arguments import build_parser
+from grenander.workflow.compilation_cache import compilation_cache
+from grenander.workflow.io.paths import files_named
 
 if TYPE_CHECKING:
     from grenander.workflow.result import Result
@@ -28,12 +30,15 @@ def _demo(out: Path, **options: Any) -> None:
 
 
 def _fit(function: str, kind: str, out: Path, overwrite: bool, **options: Any) -> None:
-    from grenander.workflow.files import check_writable, result_files
+    from grenander.workflow.checkpoint import remove_if_ended
+    from grenander.workflow.io.output import check_writable, result_files
     from grenander.workflow.result import KINDS
 
-    check_writable(result_files(out, KINDS[kind].extra_files), overwrite=overwrite)
+    paths = result_files(out, KINDS[kind].extra_files)
+    check_writable(paths, overwrite=overwrite, inputs=files_named(options))
     result = getattr(workflow, function)(**options)
     result.save(out, overwrite=overwrite)
+    remove_if_ended(out / "checkpoint")
     _announce(result, out)
     if result.settings.get("interrupted"):
         sys.stdout.flush()
@@ -47,11 +52,20 @@ def _join(coordinator: str | None, rank: str | None) -> bool:
     own, _, count = (rank or "").partition("/")
     if not (coordinator and own.isdecimal() and count.isdecimal() and int(own) < int(count)):
         raise InputError("Give both --coordinator HOST:PORT and --rank K/N, with K from 0.")
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(
+            f"--coordinator needs a host and a port, as in node1:7000, not {coordinator}."
+        )
     import jax
 
-    # By default the coordinator would listen on every interface.
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     jax.distributed.initialize(
-        coordinator, int(count), int(own), coordinator_bind_address=coordinator
+        coordinator,
+        int(count),
+        int(own),
+        cluster_detection_method="deactivate",  # under Slurm, it would use one device a process
+        coordinator_bind_address=coordinator,  # or it would listen on every interface
     )
     return int(own) == 0
 
@@ -64,16 +78,22 @@ def _fit_atlas(
     rank: str | None = None,
     **options: Any,
 ) -> None:
-    from grenander.workflow.files import check_writable, result_files
+    from grenander.workflow.checkpoint import not_written_by, note_written
+    from grenander.workflow.io.output import check_writable, result_files
 
-    # A run may have been stopped while it wrote its result. Its checkpoint vouches for that.
     checkpoint = out / "checkpoint"
-    replace = overwrite or (resume and any(checkpoint.glob("run-*")))
-    check_writable(result_files(out), overwrite=replace)
+
+    def check(paths: list[Path]) -> None:
+        others = not_written_by(checkpoint, paths) if resume else paths
+        check_writable(others, overwrite=overwrite, inputs=files_named(options))
+
+    check(result_files(out))
     writes = _join(coordinator, rank)
     atlas = workflow.fit_atlas(**options, checkpoint=checkpoint, resume=resume, overwrite=overwrite)
     if writes:
-        atlas.save(out, overwrite=replace)
+        check(paths := result_files(out, atlas.extra_files))
+        atlas.save(out, overwrite=True)
+        note_written(checkpoint, paths)
         _announce(atlas, out)
 
 
@@ -89,11 +109,10 @@ def _register(out: Path, **options: Any) -> None:
 
 
 def _classify(atlas: Path, images: Path, out: Path, overwrite: bool, progress: bool) -> None:
-    from grenander.workflow.files import check_writable, written_together
+    from grenander.workflow.io.output import check_writable, write_table, written_together
     from grenander.workflow.result import load_tree
-    from grenander.workflow.tables import write_table
 
-    check_writable([out], overwrite=overwrite)
+    check_writable([out], overwrite=overwrite, inputs=files_named([atlas, images]))
     tree, stack = load_tree(atlas, "atlas"), workflow.read_images(images)
     table = workflow.Atlas(tree).classify(stack, progress=progress)
     with written_together([out], overwrite=overwrite) as (file,):
@@ -102,11 +121,9 @@ def _classify(atlas: Path, images: Path, out: Path, overwrite: bool, progress: b
 
 
 def _sample(atlas: Path, out: Path, overwrite: bool, progress: bool, **options: Any) -> None:
-    import numpy as np
     import pandas as pd
 
-    from grenander.workflow.files import written_together
-    from grenander.workflow.tables import write_table
+    from grenander.workflow.io.output import write_array, write_table, written_together
 
     fitted = workflow.load_atlas(atlas)
     mixture = isinstance(fitted, workflow.Atlas)
@@ -114,8 +131,9 @@ def _sample(atlas: Path, out: Path, overwrite: bool, progress: bool, **options: 
         raise InputError(f"--{min(extra)} is for atlases of splines.")
     images, components = fitted.sample(**options)
     labels = fitted.component_labels[components] if mixture else "all"
-    with written_together([out / "samples.npy", out / "labels.csv"], overwrite=overwrite) as files:
-        np.save(files[0], images)
+    paths, inputs = [out / "samples.npy", out / "labels.csv"], list(files_named(atlas))
+    with written_together(paths, overwrite=overwrite, inputs=inputs) as files:
+        write_array(files[0], images)
         write_table(
             files[1],
             pd.DataFrame({"label": labels, "component": components}),
@@ -154,18 +172,19 @@ def _set_up_process() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     atexit.register(gc.freeze)  # collecting JAX's objects at the end would take half a second
     os.environ.setdefault("MPLBACKEND", "Agg")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grenander"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(build_parser().parse_args(arguments))
     _set_up_process()
     try:
-        _COMMANDS[options.pop("command")](**options)
+        with compilation_cache():
+            _COMMANDS[options.pop("command")](**options)
     except (InputError, OSError) as error:
         print("grenander:", *str(error).split(), file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("grenander: there is not enough memory. Crop the input.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("grenander: interrupted.", file=sys.stderr, flush=True)

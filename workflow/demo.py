@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from grenander.models.errors import require_seed
 from grenander.workflow.atlas.fit import fit_atlas
 from grenander.workflow.cutset.jobs import compare_cutsets
-from grenander.workflow.files import PathLike, check_writable, result_files
+from grenander.workflow.io.output import check_writable, result_files
+from grenander.workflow.io.paths import PathLike
 
 if TYPE_CHECKING:
     from grenander.workflow.atlas.result import Atlas

@@ -3,6 +3,8 @@
 import html
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import wraps
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
@@ -11,7 +13,14 @@ import pandas as pd
 import xarray as xr
 
 from grenander.models.errors import InputError
-from grenander.workflow.files import PathLike, existing_file, result_files, written_together
+from grenander.workflow.io.netcdf import write_netcdf
+from grenander.workflow.io.output import (
+    earlier_files,
+    interrupts_deferred,
+    result_files,
+    written_together,
+)
+from grenander.workflow.io.paths import PathLike, existing_file, files_named
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +41,7 @@ KINDS = {
     "anatomical atlas": Kind("parameters posterior sample_stats saem scans"),
     "cutset comparison": Kind("observed_data comparison hypotheses posterior"),
     "cutset fit": Kind(f"{_FIELD} posterior sample_stats evidence", _ARCS),
-    "cutset smoothing": Kind(f"{_FIELD} field parameters", ("field.nc",)),
+    "cutset smoothing": Kind(f"{_FIELD} field parameters", ("field.nc", "mean.tif", "sd.tif")),
     "tear fit": Kind(
         f"{_FIELD} registration evidence", (*_ARCS, "displacement.npy", "displacement_sd.npy")
     ),
@@ -99,6 +108,11 @@ class Verdict(ABC):
     def details(self) -> dict[str, Any]:
         """This kind's own entries in the summary."""
 
+    @property
+    @abstractmethod
+    def files(self) -> list[str]:
+        """The names of those that it writes."""
+
     @abstractmethod
     def report(self) -> str:
         """A self-contained HTML page."""
@@ -115,7 +129,7 @@ class Verdict(ABC):
             "problems": self.problems,
             "cautions": self.cautions,
         }
-        return verdict | self.details() | {"settings": self.settings}
+        return verdict | self.details() | {"settings": self.settings, "files": self.files}
 
     def write_pages(self, page: Path, summary: Path) -> None:
         page.write_text(self.report(), encoding="utf-8")
@@ -131,6 +145,7 @@ class Result(Verdict):
 
     def __init__(self, tree: xr.DataTree) -> None:
         self.tree = tree
+        self.inputs: Sequence[Path] = ()  # the files that its job read, which `save` spares
 
     @classmethod
     def from_groups(cls, groups: dict[str, xr.Dataset], settings: dict[str, Any]) -> Self:
@@ -169,11 +184,25 @@ class Result(Verdict):
     def extra_files(self) -> tuple[str, ...]:
         return KINDS[self.kind].extra_files
 
+    @property
+    def files(self) -> list[str]:
+        return [path.name for path in result_files("", self.extra_files)]
+
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds."""
+        if "pairs" not in self.tree.children:
+            return super().summary()
+        pairs = self.tree["pairs"].to_dataset().to_dataframe().reset_index()
+        return super().summary() | {"pairs": pairs.to_dict("records")}
+
     def write_extras(self, paths: list[Path]) -> None:
         """A path for each of `extra_files`."""
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Write `result.nc`, `report.html` and `summary.json`, and this kind's further files."""
+        """Write `result.nc`, `report.html` and `summary.json`, and this kind's further files.
+
+        `overwrite` also removes the other files of an earlier result, but never an input.
+        """
         checksums = {  # so that damage is noticed
             group.path: {
                 name: {"fletcher32": True}
@@ -183,9 +212,14 @@ class Result(Verdict):
             for group in self.tree.subtree
         }
         paths = result_files(folder, self.extra_files)
-        with written_together(paths, overwrite=overwrite) as (data, page, summary, *extras):
+        with (
+            written_together(
+                paths, overwrite=overwrite, inputs=self.inputs, stale=earlier_files(folder)
+            ) as (data, page, summary, *extras),
+            interrupts_deferred(),
+        ):
             self.write_extras(extras)
-            self.tree.to_netcdf(data, engine="h5netcdf", encoding=checksums)
+            write_netcdf(data, self.tree, encoding=checksums)
             self.write_pages(page, summary)
 
     def _verdict(self) -> str:
@@ -206,3 +240,17 @@ class Result(Verdict):
             f"<p><strong>{html.escape(self.headline)}</strong> {self._verdict()}</p>"
             f"<ul>{notes}</ul>{rows}</div>"
         )
+
+
+def remembering_inputs[**Arguments, Fit: Result](
+    job: Callable[Arguments, Fit],
+) -> Callable[Arguments, Fit]:
+    """So that the job's result is never saved over a file that it was given."""
+
+    @wraps(job)
+    def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> Fit:
+        result = job(*arguments, **options)
+        result.inputs = list(files_named([arguments, options | {"checkpoint": None}]))
+        return result
+
+    return run

@@ -18,9 +18,9 @@ from grenander.models.template import Splines
 from grenander.models.template.curvature import gauss_newton
 from grenander.models.template.model import whiten
 from grenander.workflow.anatomy.result import AnatomicalAtlas
-from grenander.workflow.anatomy.scans import Scan
 from grenander.workflow.anatomy.space import Space
 from grenander.workflow.atlas.result import Atlas
+from grenander.workflow.io.scan import Scan
 
 _warp = jax.jit(Flow.warp)
 _curvature = jax.jit(lambda splines, one, mode: gauss_newton(splines, whiten(splines, one), mode))

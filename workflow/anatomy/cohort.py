@@ -13,8 +13,8 @@ from grenander.inference.anatomy import sharing
 from grenander.inference.parallel import iterate_in_threads
 from grenander.models.errors import InputError
 from grenander.models.robust import level_of
-from grenander.workflow.anatomy.scans import Scan
 from grenander.workflow.anatomy.space import Space
+from grenander.workflow.io.scan import Scan
 
 _FEW_VALUES = 16
 
@@ -58,7 +58,11 @@ class Cohort:
         for features, row in tqdm(
             prepared, "Reading", len(self._own), disable=not progress, delay=2
         ):
-            self._shape, content = features.shape, features.astype(np.float32).tobytes()
+            if rows and features.shape != self._shape:
+                name = scans[self._own[len(rows)]].name
+                raise InputError(f"{name} does not belong: it has another number of channels.")
+            self._shape: tuple[int, ...] = features.shape
+            content = features.astype(np.float32).tobytes()
             file.write(content)
             digest.update(content + np.array(row).tobytes())
             rows.append(row)

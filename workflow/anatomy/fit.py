@@ -19,9 +19,9 @@ from grenander.models.anatomy.prior import blurs, default_prior, node_counts
 from grenander.models.errors import InputError
 from grenander.workflow.anatomy.cohort import Cohort, by_scan
 from grenander.workflow.anatomy.result import AnatomicalAtlas, parameter_group
-from grenander.workflow.anatomy.scans import Scan
 from grenander.workflow.anatomy.space import Space
 from grenander.workflow.checkpoint import Checkpoint
+from grenander.workflow.io.scan import Scan
 
 _BATCH, _DRAWS = 64, 25
 _SAVED_EVERY = 10  # iterations at most; otherwise after each pass
@@ -93,7 +93,7 @@ def fit_anatomy(
     if len(scans) < max(2, jax.process_count()):
         raise InputError("An atlas needs two scans or more, and one for each process.")
     space, progress = Space.around(scans), progress and jax.process_index() == 0
-    channels = len(scans[0].read()) if scans[0].form == "array" else 1
+    channels = 1 if scans[0].form == "nifti" else len(scans[0].read())
     _require_memory(needed := memory_needed(space, len(scans), channels))
     plan = Plan.of(len(scans), batch, blurs(space.shape, space.voxel), iterations)
     settings = {

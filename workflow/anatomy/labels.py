@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 
 from grenander.models.errors import InputError
-from grenander.workflow.anatomy.scans import Scan
 from grenander.workflow.anatomy.space import is_inside
+from grenander.workflow.io.scan import Scan
 
 
 def read_label_map(scan: Scan) -> np.ndarray:

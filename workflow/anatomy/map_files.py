@@ -1,5 +1,6 @@
 """Registered scans as a folder of files, with a summary and a report."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,19 @@ from matplotlib.figure import Figure
 
 from grenander.workflow import report
 from grenander.workflow.anatomy.maps import Registrar
-from grenander.workflow.anatomy.output import write_volume
 from grenander.workflow.anatomy.plots import show_slice
 from grenander.workflow.anatomy.result import LIMITS
-from grenander.workflow.anatomy.scans import suffix_of
-from grenander.workflow.files import result_files, written_together
+from grenander.workflow.io.output import (
+    REPORT,
+    SUMMARY,
+    append_to_stack,
+    earlier_files,
+    interrupts_deferred,
+    written_together,
+)
+from grenander.workflow.io.paths import stem_of
+from grenander.workflow.io.scan import Scan
+from grenander.workflow.io.scans import write_scan
 from grenander.workflow.result import Verdict
 
 _MAPS = ("displacement", "inverse", "jacobian")
@@ -25,7 +34,7 @@ _PICTURED = 4
 
 def _file_names(job: Registrar) -> dict[str, list[str]]:
     """For each field, a file a scan; or for stacks, one file for all."""
-    stems = [Path(one.name).name[: -len(suffix_of(Path(one.name))) or None] for one in job.scans]
+    stems = [stem_of(one.name) for one in job.scans]
     if len(set(stems)) < len(stems):  # one folder a subject, say
         stems = [f"{number}_{stem}" for number, stem in enumerate(stems)]
     own = job.scans[0].form
@@ -80,7 +89,15 @@ class _Registrations(Verdict):
         ]
 
     def details(self) -> dict[str, Any]:
-        return {"scans": self.rows, "seed": self.job.seed}
+        return {"scans": self.rows, "pairs": self.job.pairs(), "seed": self.job.seed}
+
+    @property
+    def files(self) -> list[str]:
+        return [
+            *(name for each in _file_names(self.job).values() for name in each),
+            REPORT,
+            SUMMARY,
+        ]
 
     def report(self) -> str:
         def draw(figure: Figure) -> None:
@@ -120,27 +137,31 @@ class _Registrations(Verdict):
         return report.render("Registration", self, sections)
 
 
-def write_maps(out: Path, job: Registrar, *, overwrite: bool) -> dict[str, Any]:
+def _write_map(path: Path, name: str, values: xr.DataArray, scan: Scan, template: Scan) -> None:
+    grid, other = (scan, template) if "scan_axis0" in values.dims else (template, scan)
+    target = other if "component" in values.dims else None
+    write_scan(path, values.values, grid, target, signed=not name.endswith("_sd"))
+
+
+def write_maps(
+    out: Path, job: Registrar, *, overwrite: bool, inputs: Sequence[Path]
+) -> dict[str, Any]:
     names, verdict = _file_names(job), _Registrations(job)
-    paths = [out / one for each in names.values() for one in each] + result_files(out)[1:]
-    with written_together(paths, overwrite=overwrite) as files:
-        scratch = {path.name: file for path, file in zip(paths, files, strict=True)}
+    paths, stale = [out / name for name in verdict.files], earlier_files(out)
+    with written_together(paths, overwrite=overwrite, inputs=inputs, stale=stale) as files:
+        scratch = dict(zip(verdict.files, files, strict=True))
         for number, found in enumerate(job):
-            verdict.pictures += [found[["warped", "jacobian", "displacement_sd"]]] * (
-                number < _PICTURED
-            )
+            if number < _PICTURED:
+                verdict.pictures.append(found[["warped", "jacobian", "displacement_sd"]])
             verdict.rows.append(
                 {key: one if one != np.inf else None for key, one in found.attrs.items()}
             )
             for name, each in names.items():
-                values, scan = found[name].values, job.scans[number]
                 if each == [f"{name}.npy"]:
-                    shape, mode = (len(job.scans), *values.shape), "r+" if number else "w+"
-                    np.lib.format.open_memmap(scratch[each[0]], mode, values.dtype, shape)[
-                        number
-                    ] = values
+                    append_to_stack(scratch[each[0]], found[name].values, len(job.scans))
                 else:
-                    grid = scan if "scan_axis0" in found[name].dims else job.space.as_scan()
-                    write_volume(scratch[each[number]], values, grid, signed="_sd" not in name)
-        verdict.write_pages(*files[-2:])
+                    path, scan = scratch[each[number]], job.scans[number]
+                    _write_map(path, name, found[name], scan, job.space.as_scan())
+        with interrupts_deferred():
+            verdict.write_pages(scratch[REPORT], scratch[SUMMARY])
     return verdict.summary()

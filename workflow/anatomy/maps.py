@@ -16,16 +16,16 @@ from grenander.models.grid import determinant
 from grenander.workflow.anatomy.alignment import Alignment, aligner, space_of
 from grenander.workflow.anatomy.labels import carried, read_label_map
 from grenander.workflow.anatomy.result import AnatomicalAtlas
-from grenander.workflow.anatomy.scans import (
-    Scan,
+from grenander.workflow.anatomy.space import is_inside, sampled
+from grenander.workflow.atlas.result import Atlas
+from grenander.workflow.io.scan import Scan, apply_affine
+from grenander.workflow.io.scans import (
     ScansLike,
-    apply_affine,
     companions,
+    in_one_unit,
     open_scans,
     require_sizes,
 )
-from grenander.workflow.anatomy.space import is_inside, sampled
-from grenander.workflow.atlas.result import Atlas
 
 
 @partial(jax.jit, static_argnums=1)
@@ -66,7 +66,8 @@ class Registrar:
         mask: ScansLike | None,
         settings: tuple[int, int, bool],
     ) -> None:
-        self.atlas, self.space, self.scans = atlas, space_of(atlas), scans
+        self.atlas, self.space = atlas, space_of(atlas)
+        self.scans = in_one_unit(scans, self.space.unit)
         self.draws, self.seed, self.progress = settings
         if self.scans[0].form == "array" and len(self.scans[0].shape) == len(self.space.shape) - 1:
             self.scans = open_scans(np.expand_dims(self.scans[0].stack, 0))
@@ -74,12 +75,22 @@ class Registrar:
         for scan in self.scans:
             self.space.require_likeness(scan)
         self.masks = None if mask is None else companions(mask, "masks", self.scans, shared=True)
-        grids = {"carried": self.scans, "carried_back": [self.space.as_scan()] * len(self.scans)}
+        grids = {"carried": None, "carried_back": self.space.as_scan()}
         self.labels = {
-            name: companions(maps, "labels", grids[name], shared=name == "carried_back")
+            name: companions(maps, "labels", self.scans, shared=bool(grids[name]), grid=grids[name])
             for name, maps in labels.items()
             if maps is not None
         }
+
+    def pairs(self) -> list[dict[str, str]]:
+        """Each scan's name, with those of its mask and its label maps."""
+        others = {"mask": self.masks} if self.masks else {}
+        if not (others := others | self.labels):
+            return []
+        return [
+            {"scan": scan.name} | {role: own[number].name for role, own in others.items()}
+            for number, scan in enumerate(self.scans)
+        ]
 
     def _dataset(self, number: int, found: Alignment) -> xr.Dataset:
         space, scan = self.space, self.scans[number]

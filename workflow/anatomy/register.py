@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from grenander.models.errors import InputError, require_count, require_seed
-from grenander.workflow.anatomy.scans import ScansLike, open_scans
+from grenander.models.errors import MAX_DRAWS, InputError, require_count, require_seed
 from grenander.workflow.atlas.fit import load_atlas
-from grenander.workflow.files import PathLike, check_writable, result_files
+from grenander.workflow.io.output import check_writable, result_files
+from grenander.workflow.io.paths import PathLike, files_named
+from grenander.workflow.io.scans import ScansLike, open_scans
 
 if TYPE_CHECKING:
     from grenander.workflow.anatomy.maps import Registrar
@@ -26,7 +27,7 @@ def _registrar(
     seed: int | None = None,
     progress: bool = False,
 ) -> "Registrar":
-    require_count("draws", draws, 4)
+    require_count("draws", draws, 4, MAX_DRAWS)
     scans, settings = open_scans(images), (draws, require_seed(seed), progress)
     fitted = load_atlas(atlas) if isinstance(atlas, PathLike) else atlas
     from grenander.workflow.anatomy.maps import Registrar
@@ -55,6 +56,7 @@ def register_scans(
         atlas: a fit, or its folder.
         images, mask: see `fit_atlas`.
         carry: a label map for each scan, which comes back in the template's space as `carried`.
+            Files pair by the subject in their names.
         carry_back: one in the template's space, which comes back in each scan's as `carried_back`.
         draws: for each of four chains, behind the spreads.
     """
@@ -72,4 +74,6 @@ def write_registrations(
     registrar = _registrar(**arguments)
     from grenander.workflow.anatomy.map_files import write_maps
 
-    return write_maps(Path(out), registrar, overwrite=overwrite)
+    return write_maps(
+        Path(out), registrar, overwrite=overwrite, inputs=list(files_named(arguments))
+    )

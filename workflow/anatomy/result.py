@@ -15,8 +15,8 @@ from grenander.inference.template import convergence
 from grenander.models.anatomy import Anatomy, Flow, Structured, make_flow
 from grenander.models.errors import require_count, require_seed
 from grenander.models.grid import interpolate
-from grenander.workflow.anatomy.output import write_volume
 from grenander.workflow.anatomy.space import Space
+from grenander.workflow.io.scans import write_scan
 from grenander.workflow.result import Result, variable
 
 if TYPE_CHECKING:
@@ -31,8 +31,10 @@ _ODD = 5.0  # robust standard deviations of the misfits
 def parameter_group(space: Space, flow: Flow, anatomy: Anatomy, level: np.ndarray) -> xr.Dataset:
     template, (coarse, block, diagonal), noise_variance = jax.device_get(anatomy)
     axes = [f"axis{index}" for index in range(len(space.shape))]
+    plane = {} if space.plane is None else {"plane": (("world", "column"), space.plane)}
     return xr.Dataset(
-        {
+        plane
+        | {
             "features": (("feature", *axes), template),
             "noise_variance": ("feature", noise_variance),
             "coarse_terms": ("coarse", coarse),
@@ -44,7 +46,7 @@ def parameter_group(space: Space, flow: Flow, anatomy: Anatomy, level: np.ndarra
             "coarse_modes": ("axis", list(flow.coarse)),
             "level": ("mean_and_spread", level),
         },
-        attrs={"form": space.form},
+        attrs={"form": space.form, "unit": space.unit},
     )
 
 
@@ -63,8 +65,11 @@ class AnatomicalAtlas(Result):
 
     @cached_property
     def space(self) -> Space:
-        form = self.tree["parameters"].attrs["form"]
-        return Space(tuple(self._values("shape").tolist()), self._values("affine"), form)
+        group, shape = self.tree["parameters"], tuple(self._values("shape").tolist())
+        space = Space(
+            shape, self._values("affine"), group.attrs["form"], group.attrs.get("unit", "")
+        )
+        return space._replace(plane=self._values("plane")) if "plane" in group else space
 
     @cached_property
     def flow(self) -> Flow:
@@ -182,6 +187,7 @@ class AnatomicalAtlas(Result):
         return {
             "shape": self.space.shape,
             "affine": self.space.affine.tolist(),
+            "unit": "mm" if self.space.form == "nifti" else self.space.unit or None,
             "misfits": self.misfits.to_dict(),
         }
 
@@ -190,7 +196,7 @@ class AnatomicalAtlas(Result):
         return ("template.nii.gz" if self.space.form == "nifti" else "template.npy",)
 
     def write_extras(self, paths: list[Path]) -> None:
-        write_volume(paths[0], self.templates[0].astype(np.float32), self.space.as_scan())
+        write_scan(paths[0], self.templates[0].astype(np.float32), self.space.as_scan())
 
     def plot(self, axes: "Axes | None" = None) -> "Axes":
         from grenander.workflow.anatomy.plots import plot_anatomy

@@ -11,7 +11,8 @@ from scipy import ndimage
 from grenander.models.anatomy import Flow, make_flow
 from grenander.models.anatomy.prior import coarse_counts, node_counts
 from grenander.models.errors import InputError
-from grenander.workflow.anatomy.scans import MAX_VOXELS, Scan, apply_affine
+from grenander.workflow.io.scan import Scan, apply_affine
+from grenander.workflow.io.scans import MAX_VOXELS
 
 _OTHER_SIZE = 3.0  # times larger or smaller than the usual extent
 _WINDOW, _FLAT = 2.0, 0.1  # of the local contrast: voxels; and standard deviations of the scan
@@ -34,6 +35,8 @@ class Space(NamedTuple):
     shape: tuple[int, ...]
     affine: np.ndarray
     form: str
+    unit: str = ""  # this and the plane of slices are as in `Scan`
+    plane: np.ndarray | None = None
 
     @classmethod
     def around(cls, scans: Sequence[Scan]) -> Space:
@@ -52,17 +55,29 @@ class Space(NamedTuple):
         affine = np.diag([*voxel, 1])
         if form == "nifti" or scans[0].positions is not None:
             affine[:-1, -1] = bounds.mean(axis=(0, 1)) - voxel * (shape - 1) / 2
-        return cls(tuple(shape.tolist()), affine, form)
+        unit, plane = max(scan.unit for scan in scans), scans[0].plane if axes == 2 else None
+        space = cls(tuple(shape.tolist()), affine, form, unit, plane)
+        for scan in scans:
+            space._require_plane(scan)
+        return space
 
     @property
     def voxel(self) -> np.ndarray:
         return np.diag(self.affine)[:-1]
 
     def as_scan(self) -> Scan:
-        return Scan("the template", self.form, self.shape, self.affine, lambda: np.zeros(0))
+        scan = Scan("the template", self.form, self.shape, self.affine, lambda: np.zeros(0))
+        return scan._replace(unit=self.unit, plane=self.plane)
+
+    def _require_plane(self, scan: Scan) -> None:
+        if self.plane is None or scan.plane is None:
+            return
+        if np.diag(self.plane[:3, :2].T @ scan.plane[:3, :2]).min() < np.cos(np.pi / 4):
+            raise InputError(f"{scan.name} does not belong: it is a slice in another direction.")
 
     def require_likeness(self, scan: Scan) -> None:
         _require_likeness(scan, self.form, self.voxel * np.subtract(self.shape, 1))
+        self._require_plane(scan)
 
     def placement(self, scan: Scan) -> np.ndarray:
         """The affine from this grid to the scan's world. It centres the scan, on whole voxels."""

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from grenander.models.errors import InputError
 from grenander.workflow.atlas.fit import fit_atlas
-from grenander.workflow.atlas.labels import read_labels
 from grenander.workflow.atlas.result import Atlas
+from grenander.workflow.io.labels import read_labels
 
 
 class TemplateClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):

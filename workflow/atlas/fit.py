@@ -5,21 +5,31 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import xarray as xr
 from numpy.typing import ArrayLike
 
-from grenander.models.errors import InputError, require_choice, require_count, require_seed
-from grenander.workflow.anatomy.scans import (
-    Scan,
+from grenander.models.errors import (
+    MAX_DRAWS,
+    MAX_ITERATIONS,
+    InputError,
+    require_choice,
+    require_count,
+    require_seed,
+)
+from grenander.workflow.atlas.training import training_set
+from grenander.workflow.checkpoint import Checkpoint
+from grenander.workflow.io.labels import read_labels
+from grenander.workflow.io.paths import PathLike
+from grenander.workflow.io.scan import Scan
+from grenander.workflow.io.scans import (
     ScansLike,
     companions,
+    file_names,
     left_out,
     open_scans,
     require_sizes,
 )
-from grenander.workflow.atlas.training import training_set
-from grenander.workflow.checkpoint import Checkpoint
-from grenander.workflow.files import PathLike
-from grenander.workflow.result import load_tree
+from grenander.workflow.result import Result, load_tree, remembering_inputs
 
 if TYPE_CHECKING:
     from grenander.workflow.anatomy.result import AnatomicalAtlas
@@ -46,6 +56,7 @@ def _is_anatomy(scans: Sequence[Scan]) -> bool:
 
 
 def _stack(scans: Sequence[Scan]) -> np.ndarray:
+    """(image, *grid, channel)."""
     require_sizes(scans)
     for scan in scans:
         even = scan.positions is None or np.allclose(np.diff(scan.positions, 2), 0)
@@ -57,9 +68,18 @@ def _stack(scans: Sequence[Scan]) -> np.ndarray:
                 f"Classes and mixtures need one even grid for all images, and {scan.name} has"
                 " another. Fit each class on its own."
             )
-    return np.concatenate([one.read() for one in scans])
+    return np.stack([np.moveaxis(one.read(), 0, -1) for one in scans])
 
 
+def _with_pairs[Fit: Result](atlas: Fit, scans: Sequence[Scan], **own: Sequence[Any]) -> Fit:
+    """For the summary: what each file was paired with."""
+    if file_names(scans):
+        columns = {name: ("scan", list(values)) for name, values in own.items()}
+        atlas.tree["pairs"] = xr.Dataset(columns, {"scan": file_names(scans)})
+    return atlas
+
+
+@remembering_inputs
 def fit_atlas(
     images: ScansLike,
     labels: PathLike | ArrayLike | None = None,
@@ -88,12 +108,14 @@ def fit_atlas(
 
     Args:
         images: a stack with the image index first, or its .npy or .npz file; folders, patterns or
-            files of NIfTI, PNG or TIFF; or a table of curves, with their places as its header.
-        labels: a class for each image, or their file. Without them all images are one class.
+            files of NIfTI or pictures; or a table of curves, with their places as its header.
+        labels: a class for each image, or their file, whose column `file` may say which is whose.
+            Without them all images are one class.
         model: "splines", for classes and mixtures of small images, or "flow", for one template
             under fine, invertible deformations. "auto" takes the flow for scans in files, uneven
             curves, missing values and images of over 1,024 pixels, unless an option needs splines.
         mask: for the flow, where the scans count: one for all, or one each, given as `images` are.
+            Files pair by the subject in their names.
         per_class: draw this many images of each class, by the seed.
         components: templates for each class. "auto" chooses by cross-validation.
         method: SAEM with "hmc" or with the hybrid "gibbs" sampler, or EM with the "mode".
@@ -130,12 +152,12 @@ def fit_atlas(
     if needs_splines and needs_flow:
         raise InputError(f"{needs_splines[0]} is for splines, and {needs_flow[0]} for the flow.")
     require_choice("method", method, ("hmc", "gibbs", "mode"))
-    for name, count, least in (
-        ("iterations", iterations, 1),
-        ("batch", batch, 2),
-        ("draws", draws, 4),
+    for name, count, least, most in (
+        ("iterations", iterations, 1, MAX_ITERATIONS),
+        ("batch", batch, 2, math.inf),
+        ("draws", draws, 4, MAX_DRAWS),
     ):
-        require_count(name, least if count is None else count, least)
+        require_count(name, least if count is None else count, least, most)
     saved = Checkpoint(checkpoint, resume=resume, overwrite=overwrite)
     settings: dict[str, Any] = {
         "iterations": iterations,
@@ -152,15 +174,19 @@ def fit_atlas(
         }
         settings |= {"per_class": per_class, "spacing": spacing, "modes": modes}
         if (stack := scans[0].stack) is None or scans[0].positions is not None:
-            stack, channels = _stack(scans), False
-        training = training_set(stack, labels, initial_components, channels, settings)
+            stack = _stack(scans)
+            channels = stack.shape[-1] > 1
+            stack = stack if channels else stack[..., 0]
+        classes = None if labels is None else read_labels(labels, len(scans), file_names(scans))
+        training = training_set(stack, classes, initial_components, channels, settings)
         from grenander.workflow.atlas.mixture import fit_mixtures
 
-        return fit_mixtures(training, settings, saved, progress=progress)
+        mixtures = fit_mixtures(training, settings, saved, progress=progress)
+        return mixtures if classes is None else _with_pairs(mixtures, scans, label=classes)
     require_sizes(scans)
-    masks = [None] * len(scans) if mask is None else companions(mask, "masks", scans, shared=True)
+    masks = None if mask is None else companions(mask, "masks", scans, shared=True)
     from grenander.workflow.anatomy.fit import fit_anatomy
 
-    return fit_anatomy(
-        scans, masks, saved, left_out=left_out(images), batch=batch, progress=progress, **settings
-    )
+    settings |= {"left_out": left_out(images), "batch": batch, "progress": progress}
+    atlas = fit_anatomy(scans, masks or [None] * len(scans), saved, **settings)
+    return _with_pairs(atlas, scans, mask=[one.name for one in masks]) if masks else atlas

@@ -7,23 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from grenander.models.errors import InputError
-from grenander.workflow.files import MAX_ARRAY_VALUES, PathLike, finite_numbers, read_array
+from grenander.workflow.io.scan import MAX_SIDE, MIN_SIDE
 
-MIN_SIDE = 5
-MAX_SIDE = 2048
 MAX_IMAGE_VALUES = 2**18
-
-ImagesLike = PathLike | ArrayLike
-
-
-def read_images(source: ImagesLike) -> np.ndarray:
-    """A stack, the image index first, from an array, a .npy file, or `images` in a .npz file."""
-    if isinstance(source, np.memmap) and source.size > MAX_ARRAY_VALUES:
-        raise InputError(
-            f"The images have shape {source.shape}; the limit is {MAX_ARRAY_VALUES:,} values."
-        )
-    from_file = isinstance(source, PathLike)
-    return finite_numbers(read_array(source, "images") if from_file else source, "The images")  # type: ignore[arg-type]
 
 
 def with_channel_axis(images: np.ndarray, channels: bool | None) -> np.ndarray:

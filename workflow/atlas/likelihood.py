@@ -16,10 +16,10 @@ from grenander.inference.parallel import map_in_threads
 from grenander.inference.template import evidence
 from grenander.models.errors import InputError, require_choice, require_count, require_seed
 from grenander.models.template import Component, Splines
-from grenander.workflow.atlas.images import ImagesLike, read_images
-from grenander.workflow.atlas.labels import read_labels
 from grenander.workflow.atlas.tree import stored_components, stored_intensity, stored_splines
-from grenander.workflow.files import PathLike
+from grenander.workflow.io.arrays import ImagesLike, read_images
+from grenander.workflow.io.labels import read_labels
+from grenander.workflow.io.paths import PathLike
 from grenander.workflow.result import Result, variable
 
 _OTHER_SCALE = 20  # times brighter or fainter than the training images

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from grenander.models.errors import InputError, require_count
-from grenander.workflow.atlas.images import Intensity, read_images, with_channel_axis
-from grenander.workflow.atlas.labels import read_labels
-from grenander.workflow.files import PathLike
+from grenander.workflow.atlas.images import Intensity, with_channel_axis
+from grenander.workflow.io.arrays import read_images
+from grenander.workflow.io.labels import read_labels
 
 MAX_CLASSES = 200
 MAX_COMPONENTS = 50
@@ -43,7 +43,7 @@ def _choose_images(
 
 def training_set(
     images: np.ndarray,
-    labels: PathLike | ArrayLike | None,
+    labels: np.ndarray | None,
     initial_components: ArrayLike | None,
     channels: bool | None,
     settings: dict[str, Any],
@@ -52,7 +52,9 @@ def training_set(
     if settings["components"] != "auto":
         require_count("components", components := settings["components"], 1, MAX_COMPONENTS)
     stack = with_channel_axis(read_images(images), channels)
-    classes = np.full(len(stack), "all") if labels is None else read_labels(labels, len(stack))
+    classes = np.full(len(stack), "all") if labels is None else labels
+    if settings["modes"] is not None:
+        require_count("modes", settings["modes"], 1, max(stack.shape[1:-1]))
     rng, first = np.random.default_rng(settings["seed"]), None
     names, members = _choose_images(rng, classes, settings["per_class"])
     if components > (fewest := min(map(len, members))):

@@ -9,8 +9,11 @@ import pandas as pd
 
 from grenander.inference.cutset import outline
 from grenander.models.curves import padded
-from grenander.workflow.cutset.curves import curves_in, write_csv, write_geojson
+from grenander.workflow.cutset.curves import curves_in
 from grenander.workflow.cutset.frame import Frame
+from grenander.workflow.io.geography import crs_of
+from grenander.workflow.io.polylines import write_csv
+from grenander.workflow.io.vectors import write_geojson
 from grenander.workflow.result import Result, variable
 
 
@@ -74,4 +77,4 @@ class ArcResult(Result):
 
     def write_extras(self, paths: list[Path]) -> None:
         write_csv(paths[0], self.curves)
-        write_geojson(paths[1], self.curves)
+        write_geojson(paths[1], self.curves, crs_of(variable(self.tree, "measured/field")))

@@ -14,11 +14,11 @@ from grenander.inference.progress import Progress
 from grenander.models.cutset.arcs import ArcPrior, RigidArc
 from grenander.workflow.cutset import tree
 from grenander.workflow.cutset.comparison import Comparison
-from grenander.workflow.cutset.curves import as_curves
 from grenander.workflow.cutset.fit import Search
 from grenander.workflow.cutset.hypotheses import Family
 from grenander.workflow.cutset.observed import Observed, at_full_resolution, observe, shows_outliers
 from grenander.workflow.cutset.options import Options
+from grenander.workflow.io.polylines import as_curves
 
 Groups = dict[str, xr.Dataset]
 

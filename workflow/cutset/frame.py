@@ -8,7 +8,8 @@ from scipy import spatial
 
 from grenander.models.errors import InputError
 from grenander.models.robust import robust_sd
-from grenander.workflow.cutset.field import MIN_SIDE, is_grid
+from grenander.workflow.io.fields import is_grid
+from grenander.workflow.io.grids import MIN_SIDE
 
 _NEARLY = 1.25  # sides that differ by less make a square
 
@@ -40,6 +41,22 @@ class Frame(NamedTuple):
                 "xy", self.origin, self.step, self.shape[::-1], strict=True
             )
         }
+
+
+def _is_even(values: np.ndarray) -> bool:
+    """To within a tenth of a step, as coordinates that were rounded are."""
+    even = np.linspace(values[0], values[-1], len(values))
+    return bool(np.abs(values - even).max() <= 0.1 * abs(even[1] - even[0]))
+
+
+def as_modelled(field: xr.DataArray) -> xr.DataArray:
+    """The values of a grid with an uneven axis count as points, each at its own coordinates."""
+    if not is_grid(field) or all(_is_even(field[axis].values) for axis in "xy"):
+        return field
+    points = field.stack(point=("y", "x"), create_index=False)
+    if "error" not in points.coords:
+        points = points.assign_coords(error=(points.dims, np.zeros(points.shape)))
+    return points.dropna("point", how="all")
 
 
 def _ground_scale(field: xr.DataArray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Hypotheses: given curves, and families whose curves are not fully known."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from grenander.models.curves import MAX_ARCS
 from grenander.models.errors import InputError, require_count, require_positive
-from grenander.workflow.cutset.curves import CurvesLike, as_curves, require_reach
-from grenander.workflow.files import PathLike
+from grenander.workflow.cutset.curves import curves_on
+from grenander.workflow.io.paths import PathLike
+from grenander.workflow.io.polylines import CurvesLike, as_curves
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Family:
         """From the command line: `bent`, `straight` or a file, and `:N` for several."""
         shape, _, count = text.rpartition(":")
         return cls(shape, int(count)) if shape and count.isdecimal() else cls(text)
+
+    def on(self, field: xr.DataArray) -> Family:
+        """With its shape in the field's reference system."""
+        return self if self.is_named else replace(self, shape=as_curves(self.shape, field)[0])
 
     @property
     def is_named(self) -> bool:
@@ -70,7 +75,8 @@ def named_hypotheses(
     for name, source in pairs:
         if name in named:
             raise InputError(f"Two hypotheses are called {name!r}. Rename one.")
-        named[name] = source if isinstance(source, Family) else as_curves(source)
-        if isinstance(curves := named[name], list):
-            require_reach(field, curves, f"The curve {name!r}")
+        if isinstance(source, Family):
+            named[name] = source.on(field)
+        else:
+            named[name] = curves_on(field, source, f"The curve {name!r}")
     return named

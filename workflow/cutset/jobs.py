@@ -4,16 +4,28 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import xarray as xr
 
 from grenander.models.curves import BOUNDARIES, MAX_ARCS
-from grenander.models.errors import require_choice, require_count, require_positive, require_seed
-from grenander.workflow.cutset.curves import CurvesLike, as_curves, require_reach
-from grenander.workflow.cutset.field import MIN_SIDE, FieldLike, read_field
+from grenander.models.errors import (
+    MAX_DRAWS,
+    require_choice,
+    require_count,
+    require_positive,
+    require_seed,
+)
+from grenander.workflow.cutset.curves import curves_on
+from grenander.workflow.cutset.frame import as_modelled
 from grenander.workflow.cutset.hypotheses import Hypotheses, named_hypotheses
 from grenander.workflow.cutset.options import Options
-from grenander.workflow.files import PathLike
-from grenander.workflow.result import Result, load_tree
+from grenander.workflow.io.fields import FieldLike, measured_field
+from grenander.workflow.io.geography import crs_of
+from grenander.workflow.io.grids import MIN_SIDE
+from grenander.workflow.io.paths import PathLike
+from grenander.workflow.io.polylines import CurvesLike, on_field
+from grenander.workflow.io.vectors import Layer
+from grenander.workflow.result import Result, load_tree, remembering_inputs, variable
 
 if TYPE_CHECKING:
     from grenander.workflow.cutset.comparison import Comparison
@@ -39,12 +51,14 @@ def _options(measured: xr.DataArray, own_site: str, seed: int | None, **given: A
     return options
 
 
+@remembering_inputs
 def fit_cutset(
     field: FieldLike,
     *,
     variables: Sequence[str] | str = (),
     errors: Sequence[str] | str = (),
     geographic: bool = False,
+    crs: Any = None,
     arcs: int | str = "auto",
     boundary: str = "auto",
     block: int | None = None,
@@ -59,16 +73,16 @@ def fit_cutset(
     If it is interrupted once it has found an arc, it returns that, marked as not converged.
 
     Args:
-        field, variables, errors, geographic: see `read_field`.
+        field, variables, errors, geographic, crs: see `read_field`.
         arcs: how many, or "auto" for as many as the evidence asks for, which may be none.
         boundary, block, resolution, priors: see `compare_cutsets`.
         draws: for each of four chains, which run on if they disagree.
         seed: by default a fresh one, which the result records.
     """
-    require_count("draws", draws, 25)
+    require_count("draws", draws, 25, MAX_DRAWS)
     if arcs != "auto":
         require_count("arcs", arcs, 0, MAX_ARCS)
-    measured = read_field(field, variables, errors, geographic=geographic)
+    measured = as_modelled(measured_field(field, variables, errors, crs, geographic=geographic))
     options = _options(
         measured,
         "length",
@@ -85,6 +99,7 @@ def fit_cutset(
     return fit_arcs(measured, arcs, options)
 
 
+@remembering_inputs
 def compare_cutsets(
     field: FieldLike,
     hypotheses: Hypotheses = (),
@@ -92,6 +107,7 @@ def compare_cutsets(
     variables: Sequence[str] | str = (),
     errors: Sequence[str] | str = (),
     geographic: bool = False,
+    crs: Any = None,
     boundary: str = "auto",
     block: int | None = None,
     resolution: float | None = None,
@@ -103,7 +119,7 @@ def compare_cutsets(
     """Rank given curves, families of curves, and no cut, as explanations of a field.
 
     Args:
-        field, variables, errors, geographic: see `read_field`.
+        field, variables, errors, geographic, crs: see `read_field`.
         hypotheses: files and `Family` objects; or names mapped to one of those, an (n, 2) array of
             x, y, or a list of such arrays. Curves are in the field's coordinates.
         boundary: "free" for measured fields; "zero" for one that vanishes beyond its border;
@@ -117,8 +133,8 @@ def compare_cutsets(
         draws: for each of four chains. Families get twice as many.
         seed: by default a fresh one, which the result records.
     """
-    require_count("draws", draws, 25)
-    measured = read_field(field, variables, errors, geographic=geographic)
+    require_count("draws", draws, 25, MAX_DRAWS)
+    measured = as_modelled(measured_field(field, variables, errors, crs, geographic=geographic))
     named = named_hypotheses(hypotheses, measured)
     options = _options(
         measured,
@@ -136,6 +152,17 @@ def compare_cutsets(
     return compare_hypotheses(measured, named, options)
 
 
+def _arcs_on(measured: xr.DataArray, fit: "CurveFit") -> tuple[list[np.ndarray], np.ndarray]:
+    """Its typical arcs and its draws, in the coordinates of what may be another field."""
+    own, draws = crs_of(variable(fit.tree, "measured/field")), fit.draws
+    typical = on_field(measured, Layer(fit.curves, own))
+    if not typical:
+        return [], draws
+    lines = on_field(measured, Layer(list(np.concatenate(draws)), own))
+    return curves_on(measured, typical, "The curve"), np.reshape(lines, draws.shape)
+
+
+@remembering_inputs
 def smooth_field(
     field: FieldLike,
     curves: "CurvesLike | CurveFit" = (),
@@ -143,6 +170,7 @@ def smooth_field(
     variables: Sequence[str] | str = (),
     errors: Sequence[str] | str = (),
     geographic: bool = False,
+    crs: Any = None,
     boundary: str = "auto",
     block: int | None = None,
     resolution: float | None = None,
@@ -154,14 +182,17 @@ def smooth_field(
     """The posterior mean, standard deviation and draws of a field across its curves.
 
     Args:
-        field, variables, errors, geographic: see `read_field`.
+        field, variables, errors, geographic, crs: see `read_field`.
         curves: a file or arrays; or a `CurveFit` or its folder, to average over its posterior.
         boundary, block, resolution, priors: see `compare_cutsets`. `leak` takes a prior too.
         draws: of the field. The standard deviation is good to 1 / √(2 draws) of itself.
         seed: by default a fresh one, which the result records.
     """
     require_count("draws", draws, 10, 10_000)
-    measured, arcs = read_field(field, variables, errors, geographic=geographic), None
+    measured, arcs = (
+        as_modelled(measured_field(field, variables, errors, crs, geographic=geographic)),
+        None,
+    )
     options = _options(
         measured,
         "leak",
@@ -181,11 +212,9 @@ def smooth_field(
 
         curves = CurveFit(tree)
     if isinstance(curves, Result):
-        typical, arcs = curves.curves, curves.draws
+        typical, arcs = _arcs_on(measured, curves)
     else:
-        typical = as_curves(curves)
-    if typical:
-        require_reach(measured, typical, "The curve")
+        typical = curves_on(measured, curves, "The curve")
     from grenander.workflow.cutset.smooth import smooth_across
 
     return smooth_across(measured, typical, arcs, options)

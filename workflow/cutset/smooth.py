@@ -14,7 +14,6 @@ from grenander.inference.parallel import map_in_threads
 from grenander.inference.progress import Progress
 from grenander.workflow.cutset import tree
 from grenander.workflow.cutset.curves import curves_group
-from grenander.workflow.cutset.field import is_grid
 from grenander.workflow.cutset.frame import Frame
 from grenander.workflow.cutset.observed import (
     MAX_CELLS,
@@ -26,6 +25,7 @@ from grenander.workflow.cutset.observed import (
 from grenander.workflow.cutset.options import Options
 from grenander.workflow.cutset.sides import interpolated
 from grenander.workflow.cutset.smoothing import Smoothing
+from grenander.workflow.io.fields import is_grid
 
 _MAX_PIXELS, _MAX_CELLS = 256**2, 150**2  # for a grid with flaws; for scattered points
 _CELLS_A_SPACING = 2

@@ -13,11 +13,14 @@ from scipy import spatial, stats
 from grenander.models.errors import InputError
 from grenander.workflow.cutset import verdict
 from grenander.workflow.cutset.curves import curves_in
-from grenander.workflow.cutset.field import in_own_axes, is_grid
 from grenander.workflow.cutset.frame import Frame
 from grenander.workflow.cutset.sides import interpolated
 from grenander.workflow.cutset.stored_model import model_of
-from grenander.workflow.files import finite_numbers
+from grenander.workflow.io import geography
+from grenander.workflow.io.arrays import finite_numbers
+from grenander.workflow.io.fields import is_grid
+from grenander.workflow.io.netcdf import in_own_axes, write_netcdf
+from grenander.workflow.io.rasters import write_geotiff
 from grenander.workflow.result import Result, variable
 
 if TYPE_CHECKING:
@@ -90,6 +93,11 @@ class Smoothing(Result):
         places = finite_numbers(points, "The points")
         if places.ndim != 2 or places.shape[1] != 2:
             raise InputError(f"Points are an (n, 2) array of x, y, not shape {places.shape}.")
+        if (measured := variable(self.tree, "measured/field")).attrs.get("geographic"):
+            longitudes = geography.near_longitude(
+                places[:, 0], geography.middle_longitude(measured)
+            )
+            places = np.c_[longitudes, places[:, 1]]
         found = self._at(places)
         variance = found["sd"] ** 2 + found["variance"] + self._scatter
         return found.drop_vars("variance").assign(reading_sd=np.sqrt(variance))
@@ -139,7 +147,10 @@ class Smoothing(Result):
         return {"resolution": self.settings.get("resolution"), "parameters": parameters}
 
     def write_extras(self, paths: list[Path]) -> None:
-        self.field.to_netcdf(paths[0], engine="h5netcdf")
+        write_netcdf(paths[0], self.field)
+        crs = geography.crs_of(variable(self.tree, "measured/field"))
+        for path, name in zip(paths[1:], ("mean", "sd"), strict=True):
+            write_geotiff(path, variable(self.tree, f"field/{name}"), crs)
 
     def plot(self, axes: "Axes | None" = None) -> "Axes":
         from grenander.workflow.cutset.plots import plot_smoothed

@@ -8,8 +8,16 @@ import xarray as xr
 
 from grenander.models.curves import MAX_SIDE
 from grenander.models.errors import InputError, require_count, require_seed
-from grenander.workflow.cutset.curves import CurvesLike, as_curves, require_reach
-from grenander.workflow.files import PathLike, check_writable, written_together
+from grenander.workflow.cutset.curves import curves_on
+from grenander.workflow.io.netcdf import write_netcdf
+from grenander.workflow.io.output import (
+    check_writable,
+    interrupts_deferred,
+    write_array,
+    written_together,
+)
+from grenander.workflow.io.paths import PathLike, files_named
+from grenander.workflow.io.polylines import CurvesLike
 
 
 def simulate_field(
@@ -35,21 +43,20 @@ def simulate_field(
             raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
     for side in shape:
         require_count("A side of the field", side, 1, MAX_SIDE)
-    (height, width), lines, seed = shape, as_curves(curves), require_seed(seed)
+    (height, width), seed = shape, require_seed(seed)
     coords = {"y": np.arange(height), "x": np.arange(width)}
     field = xr.DataArray(np.zeros((height, width)), coords, name="field", attrs={"seed": seed})
-    if lines:
-        require_reach(field, lines, "The curve")
+    lines = curves_on(field, curves, "The curve")
     paths = [Path(one) for one in wanted if one is not None]
-    check_writable(paths, overwrite=overwrite)
+    check_writable(paths, overwrite=overwrite, inputs=files_named(curves))
     from grenander.models.cutset import simulate
 
     field[:] = simulate((height, width), lines, seed=seed, **parameters)
-    with written_together(paths, overwrite=overwrite) as files:
+    with written_together(paths, overwrite=overwrite) as files, interrupts_deferred():
         if out is not None and files[0].suffix == ".npy":
-            np.save(files[0], field.values)
+            write_array(files[0], field.values)
         elif out is not None:
-            field.to_netcdf(files[0], engine="h5netcdf")
+            write_netcdf(files[0], field)
         if picture is not None:
             from matplotlib.figure import Figure
 

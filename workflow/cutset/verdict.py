@@ -86,7 +86,7 @@ def _cell(tree: xr.DataTree) -> str:
 def data_cautions(
     tree: xr.DataTree, residuals: xr.DataArray, settings: Mapping[str, Any]
 ) -> list[str]:
-    found = []
+    found = tree["observed_data/field"].attrs.get("notes", "").splitlines()
     if count := settings.get("filled_in"):
         found.append(
             f"{count} pixels lie on exactly straight lines, as where a gap was filled by"

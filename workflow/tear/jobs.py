@@ -7,13 +7,20 @@ import numpy as np
 import xarray as xr
 
 from grenander.models.curves import MAX_ARCS
-from grenander.models.errors import InputError, require_count, require_seed
-from grenander.workflow.anatomy.scans import ScansLike, open_scans, require_sizes
-from grenander.workflow.cutset.curves import CurvesLike, as_curves, require_reach
+from grenander.models.errors import (
+    MAX_DRAWS,
+    MAX_ITERATIONS,
+    InputError,
+    require_count,
+    require_seed,
+)
+from grenander.workflow.cutset.curves import curves_on
 from grenander.workflow.cutset.hypotheses import NO_CUT, Family, Hypotheses, named_hypotheses
-from grenander.workflow.files import PathLike
-from grenander.workflow.result import Result, load_tree
-from grenander.workflow.tear.pictures import PictureLike, read_picture
+from grenander.workflow.io.paths import PathLike
+from grenander.workflow.io.polylines import CurvesLike
+from grenander.workflow.io.scans import ScansLike, open_scans, require_sizes
+from grenander.workflow.io.single_pictures import PictureLike, read_picture
+from grenander.workflow.result import Result, load_tree, remembering_inputs
 
 if TYPE_CHECKING:
     from grenander.workflow.tear.result import TearFit
@@ -51,6 +58,7 @@ def _template(source: PictureLike | Result, image: np.ndarray) -> np.ndarray:
     return read_picture(atlas_template(tree, image), "The atlas's template")
 
 
+@remembering_inputs
 def fit_tear(
     template: PictureLike | Result,
     image: PictureLike,
@@ -76,7 +84,7 @@ def fit_tear(
         draws: of the tears, for each of four chains.
         seed: by default a fresh one, which the result records.
     """
-    require_count("draws", draws, 25)
+    require_count("draws", draws, 25, MAX_DRAWS)
     if arcs != "auto":
         require_count("arcs", arcs, 0, MAX_ARCS)
     if (curve is not None) + (hypotheses is not None) + (arcs != "auto") > 1:
@@ -93,8 +101,9 @@ def fit_tear(
         raise InputError(f"The image is too narrow for blocks of {block} pixels. Crop its length.")
     given: dict[str, list[np.ndarray]] = {}
     if curve is not None:
-        given = {NO_CUT: [], "known": as_curves(curve)}
-        require_reach(measured, given["known"], "The curve")
+        given = {NO_CUT: [], "known": curves_on(measured, curve, "The curve")}
+        if not given["known"]:
+            raise InputError("The known curve is empty.")
     elif hypotheses is not None:
         for name, one in named_hypotheses(hypotheses, measured).items():
             if isinstance(one, Family):
@@ -113,6 +122,7 @@ def fit_tear(
     return fitted(reference, measured, given, settings, progress=progress)
 
 
+@remembering_inputs
 def fit_torn_template(
     images: ScansLike,
     curve: CurvesLike = (),
@@ -129,7 +139,7 @@ def fit_torn_template(
         iterations: of SAEM.
         seed: by default a fresh one, which the result records.
     """
-    require_count("iterations", iterations, 4)
+    require_count("iterations", iterations, 4, MAX_ITERATIONS)
     seed, scans = require_seed(seed), open_scans(images)
     require_count("The number of images", len(scans), 2, MAX_IMAGES)
     require_sizes(scans)
@@ -140,8 +150,7 @@ def fit_torn_template(
                 f" {MAX_SITES:,} pixels."
             )
     stack = np.array([read_picture(np.moveaxis(one.read(), 0, -1), one.name) for one in scans])
-    if curves := as_curves(curve):
-        require_reach(_labelled(stack[0]), curves, "The curve")
+    curves = curves_on(_labelled(stack[0]), curve, "The curve")
     from grenander.workflow.tear.template import learned
 
     return learned(stack, curves, {"iterations": iterations, "seed": seed}, progress=progress)

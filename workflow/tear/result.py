@@ -13,6 +13,7 @@ from grenander.inference.diagnostics import ChainDiagnostics, failures
 from grenander.inference.tear.search import LIMITS, MARGIN
 from grenander.workflow.cutset import verdict
 from grenander.workflow.cutset.arc_result import ArcResult
+from grenander.workflow.io.output import write_array
 from grenander.workflow.result import variable
 
 if TYPE_CHECKING:
@@ -152,8 +153,8 @@ class TearFit(ArcResult):
 
     def write_extras(self, paths: list[Path]) -> None:
         super().write_extras(paths)
-        np.save(paths[2], self.displacement)
-        np.save(paths[3], self.displacement_sd)
+        write_array(paths[2], self.displacement)
+        write_array(paths[3], self.displacement_sd)
 
     def plot(self, axes: "Axes | None" = None) -> "Axes":
         from grenander.workflow.cutset.plots import plot_field

@@ -14,6 +14,7 @@ from grenander.inference.template import convergence
 from grenander.models.curves import cut_numbers
 from grenander.models.robust import level_of
 from grenander.workflow.cutset.curves import curves_group, curves_in
+from grenander.workflow.io.output import write_array
 from grenander.workflow.result import Result, variable
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class TornTemplate(Result):
         return {"misfit": variable(self.tree, "saem/misfit")[-1].item()}
 
     def write_extras(self, paths: list[Path]) -> None:
-        np.save(paths[0], self.template)
+        write_array(paths[0], self.template)
 
     def plot(self, axes: "Axes | None" = None) -> "Axes":
         from grenander.workflow.tear.plots import plot_torn_template

@@ -1,34 +1,24 @@
-"""Opening users' files, and writing ours without harming what is there."""
+"""NumPy's files, and checks on arrays of numbers."""
 
 import math
-import os
-import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from grenander.models.errors import InputError
-
-PathLike = str | os.PathLike
+from grenander.workflow.io.paths import PathLike, existing_file
 
 MAX_ARRAY_VALUES = 2**28
 
-
-def missing_codec(error: Exception) -> str:
-    """Advice, if a TIFF file failed for want of the optional codecs."""
-    return " Run: pip install imagecodecs" * ("imagecodecs" in str(error))
+ImagesLike = PathLike | ArrayLike
 
 
-def existing_file(path: PathLike) -> Path:
-    if not Path(path).is_file():
-        raise InputError(
-            f"{path} is a folder, not a file." if Path(path).is_dir() else f"{path} does not exist."
-        )
-    return Path(path)
+def require_size(source: object, shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MAX_ARRAY_VALUES:
+        raise InputError(f"{source} has shape {shape}; the limit is {MAX_ARRAY_VALUES:,} values.")
 
 
 def _read_npy(stream: IO[bytes], path: Path) -> np.ndarray:
@@ -36,8 +26,7 @@ def _read_npy(stream: IO[bytes], path: Path) -> np.ndarray:
     read_header = np.lib.format.read_array_header_2_0
     if np.lib.format.read_magic(stream) == (1, 0):
         read_header = np.lib.format.read_array_header_1_0
-    if math.prod(shape := read_header(stream)[0]) > MAX_ARRAY_VALUES:
-        raise InputError(f"{path} has shape {shape}; the limit is {MAX_ARRAY_VALUES:,} values.")
+    require_size(path, read_header(stream)[0])
     stream.seek(0)
     return np.lib.format.read_array(stream, allow_pickle=False)
 
@@ -94,38 +83,9 @@ def finite_numbers(values: object, what: str) -> np.ndarray:
     return array
 
 
-def result_files(folder: PathLike, extras: Iterable[str] = ()) -> list[Path]:
-    return [Path(folder) / name for name in ("result.nc", "report.html", "summary.json", *extras)]
-
-
-def check_writable(paths: Iterable[Path], *, overwrite: bool) -> None:
-    """Called before the work starts, so that a refusal costs nothing."""
-    for path in paths:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder, where a file is to be written.")
-        if path.exists() and not overwrite:
-            raise InputError(
-                f"{path} exists. Choose another place, or ask to overwrite (--overwrite)."
-            )
-        parent = next(folder for folder in path.absolute().parents if folder.exists())
-        try:
-            tempfile.TemporaryFile(dir=parent).close()  # permissions alone can mislead
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {parent} is not a writable folder.") from error
-
-
-@contextmanager
-def written_together(paths: list[Path], *, overwrite: bool) -> Iterator[list[Path]]:
-    """Scratch paths that take the place of `paths` once all of them are written."""
-    check_writable(paths, overwrite=overwrite)
-    scratch = [path.with_name(f".partial-{os.getpid()}-{path.name}") for path in paths]
-    try:
-        for path in paths:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        yield scratch
-        check_writable(paths, overwrite=overwrite)
-        for source, path in zip(scratch, paths, strict=True):
-            source.replace(path)
-    finally:
-        for source in scratch:
-            source.unlink(missing_ok=True)
+def read_images(source: ImagesLike) -> np.ndarray:
+    """A stack, the image index first, from an array, a .npy file, or `images` in a .npz file."""
+    if isinstance(source, np.memmap):
+        require_size("The stack", source.shape)
+    stack = read_array(source, "images") if isinstance(source, PathLike) else source
+    return finite_numbers(stack, "The images")
