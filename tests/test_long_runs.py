@@ -1,6 +1,8 @@
 """A fit that is killed, or shared between processes, ends as one that is not."""
 
 import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -72,10 +74,60 @@ def test_resuming_with_other_data_or_settings_is_refused(folder, unbroken, capsy
     assert load_atlas(folder / "unbroken").tree.identical(unbroken.tree)
 
 
-def test_two_processes_match_one(folder, unbroken):
+def test_resuming_replaces_only_what_the_run_wrote(folder, unbroken, capsys):
+    shutil.copytree(folder / "unbroken", folder / "copy")
+    assert main(command(folder, "copy", "--resume")) == 0
+    for name in ("template.npy", "report.html"):
+        (folder / "copy" / name).write_text("mine")
+        assert main(command(folder, "copy", "--resume")) == 2
+        assert f"{name} exists" in capsys.readouterr().err
+        assert (folder / "copy" / name).read_text() == "mine"
+
+
+def test_another_result_leaves_nothing_of_the_run(folder, unbroken):
+    shutil.copytree(folder / "unbroken", out := folder / "replaced")
+    np.save(folder / "field.npy", np.load(folder / "scans.npy")[0, :10, :10])
+    words = ["cutset", "smooth", folder / "field.npy", "--draws", 10, "--out", out, "--overwrite"]
+    assert main(list(map(str, words))) == 0
+    assert not {"checkpoint", "template.npy"} & {path.name for path in out.iterdir()}
+
+
+def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def test_sigterm_stops_a_process_that_has_joined(folder, unbroken):
+    joined = "--coordinator", free_address(), "--rank", "0/1"
+    process, deadline = start(folder, "stopped", "--iterations", 90_000, *joined), time.time() + 200
+    try:
+        while not (folder / "stopped/checkpoint").exists() and time.time() < deadline:
+            time.sleep(0.05)
+        process.terminate()
+        assert process.wait(20) == -signal.SIGTERM
+    finally:
+        process.kill()
+
+
+def test_under_slurm_a_process_keeps_all_its_devices():
+    slurm = {
+        "JOB_ID": "1",
+        "STEP_NODELIST": "localhost",
+        "NTASKS": "1",
+        "PROCID": "0",
+        "LOCALID": "0",
+    }
+    script = (
+        f"from grenander.workflow import cli; cli._join('{free_address()}', '0/1');"
+        "import jax; print(jax.config.values['jax_cuda_visible_devices'])"
+    )
+    environment = os.environ | {f"SLURM_{name}": value for name, value in slurm.items()}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"all\n"
+
+
+def test_two_processes_match_one(folder, unbroken):
+    address = free_address()
     processes = [
         start(folder, "shared", "--coordinator", address, "--rank", f"{rank}/2") for rank in (0, 1)
     ]

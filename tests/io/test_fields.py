@@ -141,9 +141,13 @@ def test_components_and_their_errors_are_found_by_name(saved, headings, variable
     assert field["error"].values[:, 0].tolist() == errors
 
 
-def test_a_fault_deep_in_a_long_table_is_named_by_its_line(saved):
+@pytest.mark.parametrize("other_line", [None, " ", "# moved", "x,y,z"])
+def test_a_long_table_is_read_and_a_fault_deep_in_it_named(saved, other_line):
     rows = [f"{n % 400},{n // 400},{n}" for n in range(300_000)]
-    rows[5], rows[7] = "", "# moved"
+    rows[-3] = other_line or rows[-3]
+    field = read_field(saved("\n".join(["Title", "x,y,z", *rows])))
+    assert field.values[0, [0, -1]].tolist() == [0, 299_999]
+    assert field.size == len(rows) - bool(other_line)
     for row, cause in (("1,2,oops", "'oops' is not a number"), ("1,2,3,4", "4 cells")):
         with pytest.raises(InputError, match=f"line 300002: {cause}"):
             read_field(saved("\n".join(["x,y,z", *rows, row])))

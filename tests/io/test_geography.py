@@ -37,7 +37,8 @@ def field():
 def test_a_curve_is_transformed_to_the_fields_reference_system(tmp_path, field, suffix, crs):
     own = pyproj.Transformer.from_crs(32611, crs, always_xy=True).transform(*CRACK.T)
     shapes, path = np.array([shapely.linestrings(*own).wkb], object), tmp_path / f"fault.{suffix}"
-    pyogrio.raw.write(str(path), shapes, [], [], geometry_type="LineString", crs=f"EPSG:{crs}")
+    options = {"driver": "KML" if suffix == "kml" else None, "crs": f"EPSG:{crs}"}
+    pyogrio.raw.write(str(path), shapes, [], [], geometry_type="LineString", **options)
     np.testing.assert_allclose(read_curves(path, field), [CRACK], atol=0.01, rtol=0)
     np.testing.assert_allclose(read_curves(path), [np.transpose(own)])
 
@@ -73,7 +74,8 @@ def test_longitudes_come_together_across_any_seam(west, width, seam):
 
 def test_points_and_curves_meet_across_the_date_line(tmp_path):
     table = pd.DataFrame({"lon": [177, 179, -179, -177], "lat": [0, 3, 1, 2], "v": [1, 2, 3, 5]})
-    assert (field := read_field(table))["x"].values.tolist() == [177, 179, 181, 183]
+    field = read_field(table)
+    assert field["x"].values.tolist() == [177, 179, 181, 183]
     (tmp_path / "fault.txt").write_text("-178 1\n178 2\n")
     (curve,) = read_curves(tmp_path / "fault.txt", field)
     assert curve.tolist() == [[182, 1], [178, 2]]
@@ -101,7 +103,7 @@ def test_maps_open_in_place_in_gdal(tmp_path, field, transposed):
         with rasterio.open(name) as raster:
             assert raster.crs.to_epsg() == 32611
             assert raster.bounds == (450_000, 3_949_580, 450_480, 3_950_000)
-            assert next(raster.sample([(X[3], Y[5])])) == mean.sel(x=X[3], y=Y[5])
+            assert next(raster.sample([(X[3], Y[5])])) == mean.sel(x=X[3], y=Y[5]).item()
     assert pyproj.CRS(read_field(tmp_path / "field.nc", "mean").attrs["crs"]).to_epsg() == 32611
 
 

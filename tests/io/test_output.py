@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -95,11 +94,13 @@ def test_ctrl_c_while_writing_is_not_swallowed(folder, fit, monkeypatch):
 @pytest.mark.parametrize("room", [500, 20_000])
 def test_a_full_disk_gives_one_line_and_keeps_the_earlier_result(folder, tmp_path, room):
     before, field = contents(folder), shutil.copy(folder / "mean.tif", tmp_path)
-    script = "import sys; from grenander.workflow.cli import main; sys.exit(main())"
+    script = (
+        "import resource, sys; from grenander.workflow.cli import main;"
+        f"resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room})); sys.exit(main())"
+    )
     command = f"cutset smooth {field} --out {folder} --draws 10 --overwrite --quiet".split()
     run = subprocess.run(
         [sys.executable, "-B", "-c", script, *command],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
         env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")},
         capture_output=True,
         text=True,

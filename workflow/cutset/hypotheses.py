@@ -14,6 +14,8 @@ from grenander.workflow.cutset.curves import curves_on
 from grenander.workflow.io.paths import PathLike
 from grenander.workflow.io.polylines import CurvesLike, as_curves
 
+_MOST_VERTICES = 1000  # of a shape, which every step of every walker places anew
+
 
 @dataclass(frozen=True)
 class Family:
@@ -30,8 +32,11 @@ class Family:
     def __post_init__(self) -> None:
         require_count("A family's count", self.count, 1, MAX_ARCS)
         require_positive("scale_sd", self.scale_sd)
-        if not self.is_named and len(curves := as_curves(self.shape)) != 1:
+        if self.is_named:
+            return
+        if len(curves := as_curves(self.shape)) != 1:
             raise InputError(f"A family's shape is one curve, not {len(curves)}.")
+        require_count("A family's shape's number of vertices", len(curves[0]), 2, _MOST_VERTICES)
 
     @classmethod
     def parse(cls, text: str) -> Family:

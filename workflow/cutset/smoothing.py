@@ -147,8 +147,10 @@ class Smoothing(Result):
         return {"resolution": self.settings.get("resolution"), "parameters": parameters}
 
     def write_extras(self, paths: list[Path]) -> None:
-        write_netcdf(paths[0], self.field)
-        crs = geography.crs_of(variable(self.tree, "measured/field"))
+        measured = variable(self.tree, "measured/field")
+        if crs := geography.crs_of(measured):  # GDAL takes the last axis for x
+            measured = measured.assign_attrs(transposed=0)
+        write_netcdf(paths[0], in_own_axes(self.tree["field"].to_dataset(), measured))
         for path, name in zip(paths[1:], ("mean", "sd"), strict=True):
             write_geotiff(path, variable(self.tree, f"field/{name}"), crs)
 

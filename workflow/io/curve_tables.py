@@ -10,7 +10,7 @@ import pandas as pd
 from grenander.models.errors import InputError
 from grenander.workflow.io.paths import PathLike
 from grenander.workflow.io.tables import COMMENT, Layout, Table, read_table
-from grenander.workflow.io.text import MISSING, Line, as_number, split
+from grenander.workflow.io.text import MISSING, SEPARATORS, Line, as_number, split
 
 _SUMMARIES = ("total", "sum", "mean", "average")
 _AROUND_A_NUMBER = r"(\D*?)((?:(?<![^\W\d_])[-−])?\d+(?:[.,]\d+)?)(\D*)"
@@ -28,14 +28,14 @@ def _places(cells: Sequence[str]) -> dict[int, float]:
     return {
         index: as_number(match[2]) or 0.0
         for index, match in enumerate(matches)
-        if match and match.group(1, 3) == usual and usual[1] != ","
+        if match and match.group(1, 3) == usual
     }
 
 
 def _layout(source: str, lines: Sequence[Line]) -> Layout:
     """The header is the first line that is mostly places."""
     for index, line in enumerate(lines[:50]):
-        for separator in "\t;| ,":
+        for separator in SEPARATORS + " ":
             cells = split(line.text.lstrip("# "), separator)
             if len(places := _places(cells)) <= max(2, len(cells) // 2):
                 continue

@@ -31,7 +31,7 @@ def crs_of(field: xr.DataArray) -> "CRS | None":
 
 def together(longitudes: np.ndarray) -> np.ndarray:
     """Changed by whole turns, if that brings them closer: 179 and −179 become 179 and 181."""
-    if np.ptp(longitudes) <= 180:
+    if not 180 < np.ptp(longitudes) < 360:
         return longitudes
     ordered = np.sort(longitudes % 360)
     gaps = np.diff(ordered, append=ordered[0] + 360)

@@ -24,7 +24,8 @@ def opened(path: Path, drivers: Sequence[str], form: str, **options: str) -> Ite
     with (
         reading(path, form),
         warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning),
-        rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING=True),  # or half a JPEG file would pass
+        # Or half a JPEG or PNG file would pass.
+        rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING=True, GDAL_PNG_WHOLE_IMAGE_OPTIM=False),
         rasterio.io.DatasetReader(str(path.absolute()), driver=list(drivers), **options) as raster,
     ):
         require_size(path, (raster.count, *raster.shape))

@@ -2,7 +2,7 @@
 
 import csv
 import math
-from itertools import islice
+import re
 from typing import NamedTuple
 
 import pandas as pd
@@ -16,12 +16,31 @@ MAX_LINE = 100_000  # characters
 SEPARATORS = "\t;|,"  # the comma last: it may be a decimal mark
 MISSING = {"", "na", "nan", "n/a", "#n/a", "null", "none"}
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_OPENING_LINES, _OPENING_CHARACTERS = 500, 2**20
+_OPENING_LINES = 300
+_TOP = 2**18  # bytes, or empty lines
 
 
 class Line(NamedTuple):
     number: int
     text: str
+
+
+def _decoded(path: PathLike, content: bytes) -> str:
+    from bs4.dammit import UnicodeDammit
+
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if "\0" in text:
+        raise InputError(f"{path} is not a table of text.")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def top_of_long_file(path: PathLike) -> str:
+    """The first lines of a text file that has far more. Otherwise nothing."""
+    size = existing_file(path).stat().st_size
+    if suffix_of(path) in WORKBOOKS or not 4 * _TOP < size <= MAX_TABLE_BYTES:
+        return ""
+    with open(path, "rb") as file:
+        return _decoded(path, file.read(_TOP).rpartition(b"\n")[0])
 
 
 def read_sheets(path: PathLike) -> dict[str, str]:
@@ -38,33 +57,23 @@ def read_sheets(path: PathLike) -> dict[str, str]:
             for name, cells in sheets.items()
         }
     else:
-        from bs4.dammit import UnicodeDammit
-
-        text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "windows-1252"])
-        if "\0" in (content := text.unicode_markup or ""):
-            raise InputError(f"{path} is not a table of text.")
-        if "\r" in content:
-            content = content.replace("\r\n", "\n").replace("\r", "\n")
-        texts = {str(path): content}
+        texts = {str(path): _decoded(path, file.read_bytes())}
     if not (texts := {name: text for name, text in texts.items() if opening(name, text)}):
         raise InputError(f"{path} is empty.")
     return texts
 
 
-def filled_lines(text: str) -> list[Line]:
-    lines = (Line(number, line) for number, line in enumerate(text.split("\n"), 1))
-    return [line for line in lines if line.text.strip(SEPARATORS + ' "')]
-
-
 def opening(source: str, text: str) -> list[Line]:
     """The first lines that hold anything."""
-    lines = filled_lines(text[:_OPENING_CHARACTERS])
-    for line in lines:
-        if len(line.text) > MAX_LINE:
-            raise InputError(f"{source}, line {line.number}, has over {MAX_LINE:,} characters.")
-    if len(text) > _OPENING_CHARACTERS:
-        lines = lines[:-1]  # it may be cut short
-    return list(islice(lines, _OPENING_LINES))
+    lines = []
+    for number, match in enumerate(re.finditer(r"(?m)^.*", text), 1):
+        if len(line := match[0]) > MAX_LINE:
+            raise InputError(f"{source}, line {number}, has over {MAX_LINE:,} characters.")
+        if line.strip(SEPARATORS + ' "'):
+            lines.append(Line(number, line))
+        if len(lines) == _OPENING_LINES or number > _TOP:
+            break
+    return lines
 
 
 def split(line: str, separator: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Lines in vector files, through GDAL: GeoJSON, shapefiles, GeoPackage and KML."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ _FIRST_BYTES = {
     ".kml": (b"<?xml", b"<kml"),
     ".kmz": (b"PK",),
 }
+_NO_GEOMETRY = rb'"geometry"\s*:\s*null'
 
 
 class Layer(NamedTuple):
@@ -59,17 +61,16 @@ def read_layers(path: Path) -> list[Layer]:
         name, form = str(path.absolute()), f"a {suffix} file"
     else:
         raise InputError(f"{path} is no {suffix} file.")
-    layers = []
-    with reading(path, form), warnings.catch_warnings(record=True) as complaints:
-        warnings.simplefilter("always")
+    layers, lacking = [], 0
+    with reading(path, form), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         for index in range(len(pyogrio.list_layers(name))):
             about, _, shapes, _ = pyogrio.raw.read(name, layer=index, columns=[], force_2d=True)
             shapes = shapely.from_wkb([] if shapes is None else shapes)
             layers.append(Layer([line for one in shapes for line in lines_of(one)], about["crs"]))
-            # GDAL only warns of a geometry that it cannot read, and leaves it out.
-            faults = [one.message for one in complaints if one.category is RuntimeWarning]
-            if faults and shapely.is_missing(shapes).any():
-                raise InputError(f"{path} cannot be read as {form}: {faults[0]}")
+            lacking += shapely.is_missing(shapes).sum()
+    # GDAL takes a geometry that it cannot read for none.
+    if form == "GeoJSON" and lacking > len(re.findall(_NO_GEOMETRY, path.read_bytes())):
+        raise InputError(f"{path} has a feature whose geometry cannot be read.")
     if not any(layer.curves for layer in layers):
         raise InputError(f"{path} holds no lines or polygons.")
     return [layer for layer in layers if layer.curves]
@@ -83,15 +84,16 @@ def write_geojson(path: Path, curves: Sequence[np.ndarray], crs: Any) -> None:
     options = {"RFC7946": "YES", "COORDINATE_PRECISION": "9"} if on_earth else {}
     curves = [geography.unbroken(curve, 0) for curve in on_earth] if on_earth else curves
     shapes = np.array([shapely.LineString(curve).wkb for curve in curves], object)
-    pyogrio.raw.write(
-        buffer := io.BytesIO(),
-        shapes,
-        [np.arange(len(curves))],
-        ["arc"],
-        layer="arcs",
-        driver="GeoJSON",
-        geometry_type="LineString",
-        crs=geography.WGS84,
-        layer_options={"FOREIGN_MEMBERS_COLLECTION": "{}"} | options,
-    )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a lacking `crs`
+        pyogrio.raw.write(
+            buffer := io.BytesIO(),
+            shapes,
+            [np.arange(len(curves))],
+            ["arc"],
+            layer="arcs",
+            driver="GeoJSON",
+            geometry_type="LineString",
+            crs=geography.WGS84 if on_earth else None,
+            layer_options=options,
+        )
     path.write_bytes(buffer.getvalue())
