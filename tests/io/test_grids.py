@@ -8,6 +8,7 @@ import rasterio
 import xarray as xr
 
 from grenander.workflow import InputError, read_field
+from grenander.workflow.cutset import frame
 from grenander.workflow.cutset.frame import as_modelled
 
 VALUES = np.random.default_rng(0).normal(size=(8, 9)).astype("float32")
@@ -129,3 +130,16 @@ def test_a_grid_round_the_globe_keeps_its_longitudes():
     lon = np.linspace(-180, 180, 9)
     field = read_field(xr.DataArray(VALUES, {"lat": LAT, "lon": lon}))
     np.testing.assert_array_equal(field["x"], lon)
+
+
+def test_a_very_large_grid_is_modelled_in_blocks_and_says_so(monkeypatch):
+    monkeypatch.setattr(frame, "MAX_PIXELS", 20)
+    variables = {"u": np.where(GAP, np.nan, VALUES), "sd": np.full((8, 9), 0.2)}
+    dataset = xr.Dataset({name: (("lat", "lon"), one) for name, one in variables.items()})
+    blocks = as_modelled(read_field(dataset.assign_coords(lat=LAT, lon=LON), "u", "sd"))
+    expected = [VALUES[[0, 1], [1, 0]].mean(), VALUES[:2, 2:4].mean()]
+    np.testing.assert_allclose(blocks[0, 0, :2], expected, rtol=1e-6)
+    np.testing.assert_allclose(blocks["error"][0, 0, :2], [0.2 / np.sqrt(2), 0.1])
+    np.testing.assert_allclose(blocks["x"], LON[:8:2] + 0.05)
+    assert "blocks of 2×2" in blocks.attrs["notes"]
+    assert blocks.attrs["geographic"]

@@ -1,16 +1,18 @@
 """The lattice on which a field is modelled, and the way between it and the user's coordinates."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy import spatial
 
-from grenander.models.errors import InputError
+from grenander.models.errors import InputError, require_count
 from grenander.models.robust import robust_sd
 from grenander.workflow.io.fields import is_grid
 from grenander.workflow.io.grids import MIN_SIDE
 
+MAX_PIXELS, MAX_POINTS = 2048**2, 15_000_000  # gathering each in its cell takes 500 bytes
 _NEARLY = 1.25  # sides that differ by less make a square
 
 
@@ -49,9 +51,28 @@ def _is_even(values: np.ndarray) -> bool:
     return bool(np.abs(values - even).max() <= 0.1 * abs(even[1] - even[0]))
 
 
+def _in_blocks(grid: xr.DataArray, side: int) -> xr.DataArray:
+    blocks = grid.drop_vars("error", errors="ignore").coarsen(x=side, y=side, boundary="trim")
+    means = blocks.mean(keep_attrs=True)
+    if "error" in grid.coords:
+        variances = (grid["error"] ** 2).where(grid.notnull()).drop_vars("error")
+        totals = variances.coarsen(x=side, y=side, boundary="trim").sum()
+        means.coords["error"] = (np.sqrt(totals) / blocks.count().clip(1)).variable
+    note = (
+        f"The grid is large, so its pixels were first averaged in whole blocks of {side}×{side}."
+        " Those are the pixels of the result. Crop it for finer ones."
+    )
+    return means.assign_attrs(notes=f"{grid.attrs.get('notes', '')}\n{note}".strip())
+
+
 def as_modelled(field: xr.DataArray) -> xr.DataArray:
-    """The values of a grid with an uneven axis count as points, each at its own coordinates."""
-    if not is_grid(field) or all(_is_even(field[axis].values) for axis in "xy"):
+    """An even grid of a size that memory holds, or else points, each at its own coordinates."""
+    if not is_grid(field):
+        require_count("The number of points", field.sizes["point"], 1, MAX_POINTS)
+        return field
+    if (side := math.ceil(math.sqrt(field[0].size / MAX_PIXELS))) > 1:
+        field = _in_blocks(field, side)
+    if all(_is_even(field[axis].values) for axis in "xy"):
         return field
     points = field.stack(point=("y", "x"), create_index=False)
     if "error" not in points.coords:

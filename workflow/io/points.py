@@ -87,12 +87,13 @@ def read_points(
 
     numbers = table.numbers([*axes, *map(headings.index, wanted)])
     (x, y), values, given = numbers[:2], numbers[2:][: len(names)], iter(numbers[2 + len(names) :])
-    sds = np.array([next(given) if name else np.zeros(len(x)) for name in error_names])
-    seen = ~np.isnan(values)
-    if (is_faulty := (seen & ~(sds >= 0)).any(axis=0)).any():
-        place = table.place(table.cells.index[is_faulty][0])
-        raise InputError(f"{place}, has a missing or negative error.")
-    has_value, is_placed = seen.any(axis=0), ~np.isnan(x + y)
+    seen, sds = ~np.isnan(values), np.zeros(values.shape)
+    for index in (index for index, name in enumerate(error_names) if name):
+        sds[index] = next(given)
+        if (is_faulty := seen[index] & ~(sds[index] >= 0)).any():
+            place = table.place(table.cells.index[is_faulty][0])
+            raise InputError(f"{place}, has a missing or negative error.")
+    has_value, is_placed = seen.any(axis=0), ~np.isnan(numbers[:2]).any(axis=0)
     if len(lost := table.cells.index[has_value & ~is_placed]):
         notes.append(
             f"Rows without coordinates were left out: {len(lost)}, from {table.place(lost[0])}."

@@ -5,6 +5,7 @@ import re
 import reprlib
 import warnings
 from collections.abc import Callable, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,14 +69,14 @@ class Table(NamedTuple):
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """(column, row). A cell that is empty or says NA is NaN."""
-        values, texts = np.full((len(columns), len(self.cells)), np.nan), {}
+        values, texts = np.empty((len(columns), len(self.cells))), {}
         for index, column in enumerate(columns):
             cells = self.cells[column].reset_index(drop=True)
-            if cells.dtype.kind not in "iuf":
-                is_number = cells.astype(object).map(type).isin([int, float])
+            if cells.dtype.kind not in "iuf":  # a long column may be numbers in part
+                is_number = cells.astype(object).map(lambda cell: isinstance(cell, Real)).astype(bool)
                 texts[index] = cells[~is_number].dropna().astype(str).str.strip()
                 cells = cells.astype(object).where(is_number)
-            values[index] = cells.to_numpy(float, na_value=np.nan)
+            values[index] = cells.to_numpy(float)
         if texts:
             has_fractions = (np.nan_to_num(values, posinf=0, neginf=0) % 1).any()
             by_commas = self.decimal == "," and self.layout.separator != ","
