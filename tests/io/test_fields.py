@@ -93,6 +93,7 @@ def test_points_read_the_same_however_they_were_saved(saved, text):
     [
         'x,y,z\n"1,200.5",850,3\n950,"1,400",4\n',
         "x;y;z\n1.200,5;850;3\n950;1.400;4\n",
+        "x;y;z\n1\u00a0200,5;850;3\n950;1\u00a0400;4\n",
         "x;y;z\n1200,500;850,000;3,000\n950,000;1400,000;4,000\n",
     ],
 )
@@ -175,6 +176,7 @@ def test_gmt_velocities_come_with_their_errors(saved):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("site,x,y,z\nA,0,1,2\nB,3,4,5\nTotal,3,5,7\n", "line 4: 'Total' sums up other rows"),
         ("x,y,z\n0,1,2\n3,4,five\n", "line 3: 'five'"),
         (
             'x,y,z\n"1,200",850,3\n950,"1,400",4\n',

@@ -53,7 +53,7 @@ class Cohort:
             level = level_of(values) if shared is None else shared
             return space.features(values, level), [*level, _looks_labelled(scan)]
 
-        digest, rows = hashlib.sha256(), []
+        digest, rows = hashlib.sha256(), list[list[float]]()
         prepared = iterate_in_threads(prepare, self._own)
         for features, row in tqdm(
             prepared, "Reading", len(self._own), disable=not progress, delay=2

@@ -12,7 +12,6 @@ from grenander.workflow.io.paths import PathLike
 from grenander.workflow.io.tables import COMMENT, Layout, Table, read_table
 from grenander.workflow.io.text import MISSING, SEPARATORS, Line, as_number, split
 
-_SUMMARIES = ("total", "sum", "mean", "average")
 _AROUND_A_NUMBER = r"(\D*?)((?:(?<![^\W\d_])[-−])?\d+(?:[.,]\d+)?)(\D*)"
 
 
@@ -55,11 +54,9 @@ def _layout(source: str, lines: Sequence[Line]) -> Layout:
 
 
 def _require_only_curves(table: Table, values: np.ndarray) -> None:
-    names = table.cells[0].astype(str).fillna("")
-    is_odd = np.isnan(values).all(axis=1) | names.str.lower().isin(_SUMMARIES)
-    if is_odd.any():
-        line = is_odd.idxmax()
-        raise InputError(f"{table.place(line)}: {names[line]!r} is no curve. Remove it.")
+    if (is_empty := np.isnan(values).all(axis=1)).any():
+        line = table.cells.index[is_empty][0]
+        raise InputError(f"{table.place(line)}: {table.cells[0][line]!r} is no curve. Remove it.")
     for column, cell in enumerate(table.layout.headings):
         if cell.lower() in (*MISSING, "inf", "infinity"):
             # An unnamed column of whole numbers is an index.

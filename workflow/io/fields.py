@@ -66,7 +66,7 @@ def _from_source(source: FieldLike, variables: list[str], errors: list[str]) -> 
 
 def _without_no_data(name: str, values: np.ndarray) -> list[str]:
     """Values such as −9999 that stand apart from all others become NaN. Returns a note on each."""
-    notes = []
+    notes: list[str] = []
     while True:
         low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
         if not np.isfinite([low, high]).all():

@@ -81,7 +81,7 @@ def _labels_in_table(path: PathLike, count: int | None, files: Sequence[str]) ->
     table = read_table(path, _layout, as_text=True)
     texts = _label_cells(table, count)
     if files and (names := _file_column(table, files)) is not None:
-        texts = texts.iloc[pairing.by_subject(files, list(names), f"rows of {path}")]
+        texts = texts.iloc[pairing.by_subject(files, list(names), "table's rows")]
     elif files:
         pairing.require_one_order(files, "labels")
     is_missing = texts.str.lower().isin(MISSING)

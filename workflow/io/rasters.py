@@ -1,5 +1,6 @@
 """GeoTIFF and Surfer grids through GDAL: bands at the coordinates of their pixels' centres."""
 
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,22 +15,27 @@ from grenander.workflow.io.arrays import require_size
 from grenander.workflow.io.paths import reading
 
 SURFER_DRIVERS = {b"DSAA": "GSAG", b"DSBB": "GSBG", b"DSRB": "GS7BG"}  # by the first bytes
+_FILTERS = threading.Lock()  # all threads share those of warnings
 
 
 @contextmanager
-def opened(path: Path, drivers: Sequence[str], form: str, **options: str) -> Iterator[Any]:
+def opened(
+    path: Path, drivers: Sequence[str], form: str, page: str | None = None, **options: str
+) -> Iterator[Any]:
     """By these drivers alone: others would follow addresses that a file holds."""
     import rasterio
 
-    with (
-        reading(path, form),
-        warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning),
-        # Or half a JPEG or PNG file would pass.
-        rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING=True, GDAL_PNG_WHOLE_IMAGE_OPTIM=False),
-        rasterio.io.DatasetReader(str(path.absolute()), driver=list(drivers), **options) as raster,
-    ):
-        require_size(path, (raster.count, *raster.shape))
-        yield raster
+    # Without these settings, half a JPEG or PNG file would pass.
+    settings = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
+    unplaced = rasterio.errors.NotGeoreferencedWarning
+    with reading(path, form), rasterio.Env(**settings):
+        with _FILTERS, warnings.catch_warnings(action="ignore", category=unplaced):
+            raster = rasterio.io.DatasetReader(
+                page or str(path.absolute()), list(drivers), **options
+            )
+        with raster:
+            require_size(path, (raster.count, *raster.shape))
+            yield raster
 
 
 def _coordinates(raster: Any, path: Path) -> dict[str, np.ndarray]:
@@ -64,11 +70,11 @@ def read_raster(path: Path) -> xr.Dataset:
     with opened(path, drivers, "TIFF or a Surfer grid") as raster:
         coords, crs, pages = _coordinates(raster, path), raster.crs, raster.subdatasets
         require_size(path, (len(pages), raster.count, *raster.shape))
-        for page in pages or [raster.name]:
-            with type(raster)(page, driver=drivers) as own:
-                kinds = enumerate(own.colorinterp, 1)
-                bands += [_band(own, number) for number, kind in kinds if kind.name != "alpha"]
-        bands = [band for band in bands if band[1].shape == raster.shape]  # without thumbnails
+    for page in pages or [None]:
+        with opened(path, drivers, "TIFF or a Surfer grid", page) as raster:
+            kinds = enumerate(raster.colorinterp, 1)
+            bands += [_band(raster, number) for number, kind in kinds if kind.name != "alpha"]
+    bands = [band for band in bands if band[1].shape == bands[0][1].shape]  # without thumbnails
     names = ["field"] if len(bands) == 1 else map(str, range(1, len(bands) + 1))
     attrs = {"crs": crs.to_wkt(version="WKT2_2019")} if crs else {}
     return xr.Dataset(dict(zip(names, bands, strict=True)), coords, attrs)

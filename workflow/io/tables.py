@@ -27,6 +27,8 @@ from grenander.workflow.io.text import (
 COMMENT = r'[ \t"]*(?:%|#(?!N/A|[A-Z/0]+[!?]))'  # but not a spreadsheet's #VALUE!
 SEGMENT = r'[ \t"]*>'  # GMT's
 _SPELLINGS = [spelled for word in MISSING for spelled in (word, word.upper())] + ["NaN", "None"]
+_SUMMARIES = ("total", "sum", "mean", "average")
+_GROUPING = r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}\b)"  # marks of thousands that are in no doubt
 _THOUSANDS = r"[-+]?[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+(?:[{decimal}]\d*)?"
 _BY_COMMAS = _THOUSANDS.format(group=",", decimal=".")
 _BY_POINTS = _THOUSANDS.format(group=".", decimal=",")
@@ -63,7 +65,7 @@ class Table(NamedTuple):
         cells = self.cells[column]
         if cells.dtype.kind in "iuf":
             return bool(cells.notna().any())
-        texts = map(str, cells.dropna().head(1000))
+        texts = (re.sub(_GROUPING, "", str(cell)) for cell in cells.dropna().head(1000))
         grouped = f"{_BY_COMMAS}|{_BY_POINTS}"
         return any(as_number(text) is not None or re.fullmatch(grouped, text) for text in texts)
 
@@ -73,7 +75,9 @@ class Table(NamedTuple):
         for index, column in enumerate(columns):
             cells = self.cells[column].reset_index(drop=True)
             if cells.dtype.kind not in "iuf":  # a long column may be numbers in part
-                is_number = cells.astype(object).map(lambda cell: isinstance(cell, Real)).astype(bool)
+                is_number = (
+                    cells.astype(object).map(lambda cell: isinstance(cell, Real)).astype(bool)
+                )
                 texts[index] = cells[~is_number].dropna().astype(str).str.strip()
                 cells = cells.astype(object).where(is_number)
             values[index] = cells.to_numpy(float)
@@ -93,7 +97,8 @@ class Table(NamedTuple):
         if self.layout.separator == " ":
             self._refuse(texts[texts == ""], "cells are lacking. Write NaN for a missing value")
         texts = texts[~texts.str.lower().isin(MISSING)]
-        plain = self._with_decimal_points(texts.str.replace("−", "-"), others_have_points)
+        plain = texts.str.replace("−", "-").str.replace(_GROUPING, "", regex=True)
+        plain = self._with_decimal_points(plain, others_have_points)
         values = pd.to_numeric(plain, errors="coerce")
         self._refuse(texts[values.isna()], "{} is not a number")
         return values
@@ -247,6 +252,10 @@ def read_table(path: PathLike, find_layout: LayoutFinder, *, as_text: bool = Fal
     """`find_layout` gets the source's name and its `opening`. Of a workbook, one sheet must fit."""
     table = None if as_text else _read_in_place(path, find_layout)
     table = table or _read_sheet(path, find_layout, as_text=as_text)
+    if not as_text and table.cells[0].dtype.kind not in "if":
+        for line, name in table.cells[0].tail(len(_SUMMARIES)).items():
+            if str(name).strip(" :").lower() in _SUMMARIES:
+                raise InputError(f"{table.place(line)}: {name!r} sums up other rows. Remove it.")
     if count := len(table.layout.headings):
         beyond = table.cells.iloc[:, count:]
         beyond = beyond.notna() & (beyond != "")

@@ -73,7 +73,7 @@ def write_tiff(path: Path, labels: np.ndarray, grid: Scan) -> None:
     """With the grid's calibration, as ImageJ has it."""
     import tifffile
 
-    options, voxel = {}, np.diag(grid.affine)[:-1]
+    options, voxel = dict[str, Any](), np.diag(grid.affine)[:-1]
     if grid.unit or (voxel != 1).any():
         metadata = {"axes": "ZYX"[-labels.ndim :], "unit": grid.unit or "pixel"}
         metadata |= {"spacing": voxel[0]} if labels.ndim == 3 else {}
