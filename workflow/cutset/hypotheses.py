@@ -1,7 +1,7 @@
 """Hypotheses: given curves, and families whose curves are not fully known."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,11 @@ from numpy.typing import ArrayLike
 
 from grenander.models.curves import MAX_ARCS
 from grenander.models.errors import InputError, require_count, require_positive
-from grenander.workflow.cutset.curves import CurvesLike, as_curves, require_reach
-from grenander.workflow.files import PathLike
+from grenander.workflow.cutset.curves import curves_on
+from grenander.workflow.io.paths import PathLike
+from grenander.workflow.io.polylines import CurvesLike, as_curves
+
+_MOST_VERTICES = 1000  # of a shape, which every step of every walker places anew
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,21 @@ class Family:
     def __post_init__(self) -> None:
         require_count("A family's count", self.count, 1, MAX_ARCS)
         require_positive("scale_sd", self.scale_sd)
-        if not self.is_named and len(curves := as_curves(self.shape)) != 1:
+        if self.is_named:
+            return
+        if len(curves := as_curves(self.shape)) != 1:
             raise InputError(f"A family's shape is one curve, not {len(curves)}.")
+        require_count("A family's shape's number of vertices", len(curves[0]), 2, _MOST_VERTICES)
 
     @classmethod
     def parse(cls, text: str) -> Family:
         """From the command line: `bent`, `straight` or a file, and `:N` for several."""
         shape, _, count = text.rpartition(":")
         return cls(shape, int(count)) if shape and count.isdecimal() else cls(text)
+
+    def on(self, field: xr.DataArray) -> Family:
+        """With its shape in the field's reference system."""
+        return self if self.is_named else replace(self, shape=as_curves(self.shape, field)[0])
 
     @property
     def is_named(self) -> bool:
@@ -70,7 +80,8 @@ def named_hypotheses(
     for name, source in pairs:
         if name in named:
             raise InputError(f"Two hypotheses are called {name!r}. Rename one.")
-        named[name] = source if isinstance(source, Family) else as_curves(source)
-        if isinstance(curves := named[name], list):
-            require_reach(field, curves, f"The curve {name!r}")
+        if isinstance(source, Family):
+            named[name] = source.on(field)
+        else:
+            named[name] = curves_on(field, source, f"The curve {name!r}")
     return named
