@@ -113,6 +113,18 @@ def test_a_result_with_priors_gives_its_model_back(name):
         _ = KINDS[name].load(STORED / f"{name}-1.nc").model
 
 
+def test_a_result_keeps_its_reference_system_and_its_notes():
+    smoothing = Smoothing.load(STORED / "smoothing-1-crs.nc")
+    assert "UTM zone 11N" in smoothing.field["spatial_ref"].attrs["crs_wkt"]
+    assert "-9999" in smoothing.cautions[0]
+
+
+def test_an_atlas_of_slices_keeps_its_plane_and_its_pairs():
+    atlas = load_atlas(STORED / "anatomy-1-coronal.nc")
+    np.testing.assert_allclose(atlas.space.plane @ [2, 3, 1], [2, 7, 3, 1], atol=1e-6)
+    assert atlas.summary()["pairs"][1] == {"scan": "s1.nii", "mask": "mask_s1.nii"}
+
+
 def test_damage_is_noticed(tmp_path):
     fit = TearFit.load(STORED / "tear-1.nc")
     content = bytearray((STORED / "tear-1.nc").read_bytes())
