@@ -1,7 +1,7 @@
 """One call from images to an atlas, by the model that suits them. Checks come before JAX."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -71,7 +71,7 @@ def _stack(scans: Sequence[Scan]) -> np.ndarray:
     return np.stack([np.moveaxis(one.read(), 0, -1) for one in scans])
 
 
-def _with_pairs[Fit: Result](atlas: Fit, scans: Sequence[Scan], **own: Sequence[Any]) -> Fit:
+def _with_pairs[Fit: Result](atlas: Fit, scans: Sequence[Scan], **own: Iterable[Any]) -> Fit:
     """For the summary: what each file was paired with."""
     if file_names(scans):
         columns = {name: ("scan", list(values)) for name, values in own.items()}
@@ -184,9 +184,10 @@ def fit_atlas(
         mixtures = fit_mixtures(training, settings, saved, progress=progress)
         return mixtures if classes is None else _with_pairs(mixtures, scans, label=classes)
     require_sizes(scans)
-    masks = None if mask is None else companions(mask, "masks", scans, shared=True)
+    masks = [] if mask is None else companions(mask, "masks", scans, shared=True)
     from grenander.workflow.anatomy.fit import fit_anatomy
 
     settings |= {"left_out": left_out(images), "batch": batch, "progress": progress}
-    atlas = fit_anatomy(scans, masks or [None] * len(scans), saved, **settings)
+    own_masks: Sequence[Scan | None] = [None] * len(scans) if mask is None else masks
+    atlas = fit_anatomy(scans, own_masks, saved, **settings)
     return _with_pairs(atlas, scans, mask=[one.name for one in masks]) if masks else atlas
