@@ -77,7 +77,7 @@ def inputs(tmp_path, monkeypatch):
         ("tear template images.npy --iterations 1", "iterations"),
         ("cutset simulate --shape 9 9 --curve inside.csv", ".npy or .nc"),
         ("cutset simulate --shape 9 9 --sigma -1 --out new/f.npy", "sigma"),
-        ("cutset simulate --shape 99999 9 --out new/f.npy", "2048"),
+        ("cutset simulate --shape 99999 9 --out new/f.npy", "8,192"),
     ],
 )
 def test_bad_input_gets_one_line_and_loses_nothing(inputs, capsys, command, cause):

@@ -9,6 +9,7 @@ import xarray as xr
 from grenander.models.curves import MAX_SIDE
 from grenander.models.errors import InputError, require_count, require_seed
 from grenander.workflow.cutset.curves import curves_on
+from grenander.workflow.cutset.frame import MAX_PIXELS
 from grenander.workflow.io.netcdf import write_netcdf
 from grenander.workflow.io.output import (
     check_writable,
@@ -43,6 +44,7 @@ def simulate_field(
             raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
     for side in shape:
         require_count("A side of the field", side, 1, MAX_SIDE)
+    require_count("The number of pixels", shape[0] * shape[1], 1, MAX_PIXELS)
     (height, width), seed = shape, require_seed(seed)
     coords = {"y": np.arange(height), "x": np.arange(width)}
     field = xr.DataArray(np.zeros((height, width)), coords, name="field", attrs={"seed": seed})

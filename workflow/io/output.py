@@ -59,7 +59,9 @@ def check_writable(paths: Sequence[Path], *, overwrite: bool, inputs: Iterable[P
         try:
             tempfile.TemporaryFile(dir=parent).close()  # permissions alone can mislead
         except OSError as error:
-            raise InputError(f"Cannot write {path} in {parent}: {error.strerror}.") from error
+            raise InputError(
+                f"Cannot write {path}: {parent} is not a writable folder ({error.strerror})."
+            ) from error
 
 
 @contextmanager
