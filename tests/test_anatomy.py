@@ -236,7 +236,7 @@ def test_a_table_of_curves_reads_the_same_however_it_was_saved(tmp_path, text):
     ("text", "cause"),
     [
         ("about 1,2,3,4,5\n5,6,7,8,9\n6,7,8,9,9\n", "line 1: 'about 1'"),
-        ("id,1,2,3,4,5\na,5,6,7,8,9\nTotal,5,6,7,8,9\n", "line 3: 'Total' is no curve"),
+        ("id,1,2,3,4,5\na,5,6,7,8,9\nTotal,5,6,7,8,9\n", "line 3: 'Total' sums up other rows"),
         ("id,1,2,3,4,5\na,5,6,7,8,9\nMeasured in May\n", "line 3: 'Measured in May' is no curve"),
         ("id,,2,3,4,5,6\na,4.5,5,6,7,8,9\n", "column 2 has values"),
         ("5,9,6,8,7\n5,6,7,8,9\n", "in order"),
