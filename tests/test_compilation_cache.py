@@ -33,7 +33,7 @@ def test_damaged_entries_are_compiled_again_and_whole_ones_are_kept(tmp_path):
     written = whole.stat().st_mtime_ns
     run()
     assert whole.stat().st_mtime_ns == written
-    assert all(len(zstd.decompress(one.read_bytes())) > 999 for one in (short, changed))
+    assert all(len(zstd.decompress(entry.read_bytes())) > 999 for entry in (short, changed))
 
 
 @pytest.mark.parametrize(("evict", "kept"), [(True, [3, 4]), (False, [0, 1, 2, 3, 4])])

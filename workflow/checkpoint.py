@@ -49,7 +49,9 @@ def not_written_by(folder: Path, paths: Iterable[Path]) -> list[Path]:
     digests = {}
     with suppress(FileNotFoundError, ValueError):
         digests = json.loads((folder / _WRITTEN).read_bytes())
-    return [one for one in paths if not (one.is_file() and digests.get(one.name) == _digest(one))]
+    return [
+        path for path in paths if not (path.is_file() and digests.get(path.name) == _digest(path))
+    ]
 
 
 def remove_if_ended(folder: Path) -> None:

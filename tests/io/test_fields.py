@@ -202,12 +202,12 @@ def test_unclear_points_are_refused(saved, text, cause):
 
 def test_gmt_segments_and_geojson_give_the_same_curves(saved):
     geometry = {"type": "MultiLineString", "coordinates": LINES}
-    features = [{"type": "Feature", "geometry": one} for one in (geometry, None)]
+    features = [{"type": "Feature", "geometry": shape} for shape in (geometry, None)]
     for text in (
         '# faults\n> -L"first one"\n0 1\n2\t3.5\n>\n> stray\n1 1\n> 2\n 4 5\n 6 7\n 8 9\n',
         json.dumps(geometry),
         json.dumps({"type": "FeatureCollection", "features": features}, indent=1),
     ):
-        assert [one.tolist() for one in read_curves(saved(text))] == LINES
+        assert [curve.tolist() for curve in read_curves(saved(text))] == LINES
     with pytest.raises(InputError, match="no lines"):
         read_curves(saved('{"type": "Point", "coordinates": [0, 1]}'))

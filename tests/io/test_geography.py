@@ -51,7 +51,9 @@ def test_a_table_of_degrees_and_geojson_of_metres_are_both_understood(tmp_path, 
 
 
 def test_a_damaged_vector_file_is_refused(tmp_path):
-    lines = [{"type": "LineString", "coordinates": one} for one in ([[0, 1], [2, 3]], [[0, "a"]])]
+    lines = [
+        {"type": "LineString", "coordinates": points} for points in ([[0, 1], [2, 3]], [[0, "a"]])
+    ]
     features = [{"type": "Feature", "geometry": line} for line in lines]
     whole = json.dumps({"type": "FeatureCollection", "features": features})
     for name, text in {
@@ -81,7 +83,7 @@ def test_points_and_curves_meet_across_the_date_line(tmp_path):
     assert curve.tolist() == [[182, 1], [178, 2]]
     write_geojson(tmp_path / "arcs.geojson", [curve], geography.crs_of(field))
     pieces = read_curves(tmp_path / "arcs.geojson")
-    assert sorted(sorted(one[:, 0]) for one in pieces) == [[-180, -178], [178, 180]]
+    assert sorted(sorted(piece[:, 0]) for piece in pieces) == [[-180, -178], [178, 180]]
 
 
 @pytest.mark.parametrize("crs", [None, "IAU_2015:49900"], ids=["none", "Mars"])

@@ -135,7 +135,7 @@ def test_a_grid_round_the_globe_keeps_its_longitudes():
 def test_a_very_large_grid_is_modelled_in_blocks_and_says_so(monkeypatch):
     monkeypatch.setattr(frame, "MAX_PIXELS", 20)
     variables = {"u": np.where(GAP, np.nan, VALUES), "sd": np.full((8, 9), 0.2)}
-    dataset = xr.Dataset({name: (("lat", "lon"), one) for name, one in variables.items()})
+    dataset = xr.Dataset({name: (("lat", "lon"), values) for name, values in variables.items()})
     blocks = as_modelled(read_field(dataset.assign_coords(lat=LAT, lon=LON), "u", "sd"))
     expected = [VALUES[[0, 1], [1, 0]].mean(), VALUES[:2, 2:4].mean()]
     np.testing.assert_allclose(blocks[0, 0, :2], expected, rtol=1e-6)

@@ -27,16 +27,18 @@ NAMINGS = [
 )
 def test_files_pair_by_subject_in_any_order(naming, subjects, random):
     shuffled = random.sample(subjects, len(subjects))
-    scans = [naming[0].format(one) for one in subjects[1:]]  # one label map is spare
-    others = [naming[1].format(one) for one in shuffled]
+    scans = [naming[0].format(subject) for subject in subjects[1:]]  # one label map is spare
+    others = [naming[1].format(subject) for subject in shuffled]
     assert [shuffled[index] for index in by_subject(scans, others, "labels")] == subjects[1:]
 
 
 @given(st.sampled_from(NAMINGS), st.lists(st.integers(0, 120), min_size=3, unique=True))
 def test_a_scan_never_gets_another_subjects(naming, subjects):
-    scans = [naming[0].format(one) for one in subjects[1:]]
+    scans = [naming[0].format(subject) for subject in subjects[1:]]
     with pytest.raises(InputError, match="cannot be paired"):
-        by_subject(scans, [naming[1].format(one) for one in subjects[:-1]], "labels", listed=True)
+        by_subject(
+            scans, [naming[1].format(subject) for subject in subjects[:-1]], "labels", listed=True
+        )
 
 
 @pytest.mark.parametrize(
@@ -73,7 +75,7 @@ def folder(tmp_path):
 def test_masks_in_a_folder_go_to_their_scans(folder):
     scans = open_scans(folder / "scans")
     found = companions(folder / "masks", "masks", scans, shared=True)
-    assert [one.read().max() for one in found] == [1, 10, 11, 2]
+    assert [mask.read().max() for mask in found] == [1, 10, 11, 2]
     assert len(companions(folder / "masks/s1_mask.png", "masks", scans, shared=True)) == 4
     with pytest.raises(InputError, match=r"none of the masks is named for .*s10"):
         companions(folder / "masks/s1_*", "masks", scans, shared=True)
@@ -82,7 +84,7 @@ def test_masks_in_a_folder_go_to_their_scans(folder):
 
 
 def test_rows_go_to_their_files(folder):
-    files = [one.name for one in open_scans(folder / "scans")]
+    files = [scan.name for scan in open_scans(folder / "scans")]
     for heading, form in (("file", "s{}.jpg"), ("Subject ID", "S{:02}"), ("which", "s{}")):
         rows = [f"{form.format(subject)},{subject}" for subject in (11, 2, 7, 1, 10)]
         (folder / "l.csv").write_text("\n".join([f"{heading},label", *rows]))

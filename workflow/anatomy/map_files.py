@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ _PICTURED = 4
 
 def _file_names(job: Registrar) -> dict[str, list[str]]:
     """For each field, a file a scan; or for stacks, one file for all."""
-    stems = [stem_of(one.name) for one in job.scans]
+    stems = [stem_of(scan.name) for scan in job.scans]
     if len(set(stems)) < len(stems):  # one folder a subject, say
         stems = [f"{number}_{stem}" for number, stem in enumerate(stems)]
     own = job.scans[0].form
@@ -91,13 +92,9 @@ class _Registrations(Verdict):
     def details(self) -> dict[str, Any]:
         return {"scans": self.rows, "pairs": self.job.pairs(), "seed": self.job.seed}
 
-    @property
+    @cached_property
     def files(self) -> list[str]:
-        return [
-            *(name for each in _file_names(self.job).values() for name in each),
-            REPORT,
-            SUMMARY,
-        ]
+        return [*chain.from_iterable(_file_names(self.job).values()), REPORT, SUMMARY]
 
     def report(self) -> str:
         def draw(figure: Figure) -> None:
@@ -154,13 +151,13 @@ def write_maps(
             if number < _PICTURED:
                 verdict.pictures.append(found[["warped", "jacobian", "displacement_sd"]])
             verdict.rows.append(
-                {key: one if one != np.inf else None for key, one in found.attrs.items()}
+                {key: value if value != np.inf else None for key, value in found.attrs.items()}
             )
-            for name, each in names.items():
-                if each == [f"{name}.npy"]:
-                    append_to_stack(scratch[each[0]], found[name].values, len(job.scans))
+            for name, own_files in names.items():
+                if own_files == [f"{name}.npy"]:
+                    append_to_stack(scratch[own_files[0]], found[name].values, len(job.scans))
                 else:
-                    path, scan = scratch[each[number]], job.scans[number]
+                    path, scan = scratch[own_files[number]], job.scans[number]
                     _write_map(path, name, found[name], scan, job.space.as_scan())
         with interrupts_deferred():
             verdict.write_pages(scratch[REPORT], scratch[SUMMARY])

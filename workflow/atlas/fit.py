@@ -68,7 +68,7 @@ def _stack(scans: Sequence[Scan]) -> np.ndarray:
                 f"Classes and mixtures need one even grid for all images, and {scan.name} has"
                 " another. Fit each class on its own."
             )
-    return np.stack([np.moveaxis(one.read(), 0, -1) for one in scans])
+    return np.stack([np.moveaxis(scan.read(), 0, -1) for scan in scans])
 
 
 def _with_pairs[Fit: Result](atlas: Fit, scans: Sequence[Scan], **own: Iterable[Any]) -> Fit:
@@ -190,4 +190,4 @@ def fit_atlas(
     settings |= {"left_out": left_out(images), "batch": batch, "progress": progress}
     own_masks: Sequence[Scan | None] = [None] * len(scans) if mask is None else masks
     atlas = fit_anatomy(scans, own_masks, saved, **settings)
-    return _with_pairs(atlas, scans, mask=[one.name for one in masks]) if masks else atlas
+    return _with_pairs(atlas, scans, mask=[own_mask.name for own_mask in masks]) if masks else atlas

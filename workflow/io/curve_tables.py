@@ -60,8 +60,8 @@ def _require_only_curves(table: Table, values: np.ndarray) -> None:
     for column, cell in enumerate(table.layout.headings):
         if cell.lower() in (*MISSING, "inf", "infinity"):
             # An unnamed column of whole numbers is an index.
-            numbers = (as_number(str(one)) or 0 for one in table.cells[column])
-            if any(one % 1 for one in numbers):
+            numbers = (as_number(str(entry)) or 0 for entry in table.cells[column])
+            if any(number % 1 for number in numbers):
                 raise InputError(
                     f"{table.source}: column {column + 1} has values, but no place in the header."
                 )

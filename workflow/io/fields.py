@@ -73,7 +73,7 @@ def _without_no_data(name: str, values: np.ndarray) -> list[str]:
             raise InputError(f"The field {name} has infinite values, or only missing ones.")
         if low == high:
             raise InputError(f"The field {name} is constant.")
-        for extreme in (one for one in (low, high) if re.fullmatch(_NO_DATA, f"{one:.10g}")):
+        for extreme in (value for value in (low, high) if re.fullmatch(_NO_DATA, f"{value:.10g}")):
             others = values[(values != extreme) & ~np.isnan(values)]
             if 0 < np.ptp(others) < np.abs(others - extreme).min():
                 break
@@ -118,10 +118,10 @@ def _require_an_area(field: xr.DataArray) -> None:
             raise InputError("The points lie along a line; a field needs an area.")
     x, y = (field[axis].values for axis in "xy")
     some = slice(None, None, max(len(x), len(y)) // 10_000 + 1)
-    middle = [np.median(one[some]) for one in (x, y)]
+    middle = [np.median(values[some]) for values in (x, y)]
     reach = max(
-        np.quantile(np.abs(one[some] - centre), 0.95, method="lower")
-        for one, centre in zip((x, y), middle, strict=True)
+        np.quantile(np.abs(values[some] - centre), 0.95, method="lower")
+        for values, centre in zip((x, y), middle, strict=True)
     )
     for axis, values, centre in zip("xy", (x, y), middle, strict=True):
         farthest = max(values.min(), values.max(), key=lambda value: abs(value - centre))

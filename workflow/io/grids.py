@@ -42,7 +42,7 @@ def stacked(
         rows, columns = columns, rows
 
     def values_of(group: Sequence[xr.DataArray]) -> np.ndarray:
-        found = [netcdf.valid_values(one.transpose(rows, columns)) for one in group]
+        found = [netcdf.valid_values(array.transpose(rows, columns)) for array in group]
         return found[0][None] if len(found) == 1 else np.stack(found)
 
     dims, values = ("component", "y", "x"), values_of(arrays)
@@ -72,10 +72,10 @@ def from_dataset(
 ) -> xr.DataArray:
     grids = netcdf.fields_in(dataset)
     choices = [name for name, array in grids.items() if array.ndim == 2 or name in variables]
-    names = chosen_variables([one for one in choices if one not in errors], variables, source)
+    names = chosen_variables([name for name in choices if name not in errors], variables, source)
     if errors and len(errors) != len(names):
         raise InputError(f"Give one --error for each of {', '.join(names)}, in that order.")
-    sds = [grids[chosen_variables(choices, [one], source)[0]] for one in errors]
+    sds = [grids[chosen_variables(choices, [name], source)[0]] for name in errors]
     return stacked([grids[name] for name in names], sds, dataset)
 
 
@@ -88,8 +88,8 @@ def from_data_array(array: xr.DataArray, variables: Sequence[str]) -> xr.DataArr
     if "geographic" in array.attrs:  # what `read_field` returned
         return array
     components = [
-        one.drop_vars("component").rename(one["component"].item())
-        for one in array.transpose("component", ...)
+        component.drop_vars("component").rename(component["component"].item())
+        for component in array.transpose("component", ...)
     ]
     return stacked(components, holder=array)
 
@@ -100,6 +100,6 @@ def from_numpy_file(path: Path, variables: Sequence[str], errors: Sequence[str])
         if len(variables) > 1 or errors:
             raise InputError(f"{path} holds one field, not {len(variables) + len(errors)}.")
         return stacked([xr.DataArray(read_array(path), name=[*variables, "field"][0])])
-    names = chosen_variables([one for one in choices if one not in errors], variables, path)
+    names = chosen_variables([name for name in choices if name not in errors], variables, path)
     arrays = {name: xr.DataArray(read_array(path, name)) for name in (*names, *errors)}
     return from_dataset(xr.Dataset(arrays), names, errors, path)

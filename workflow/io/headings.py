@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import product
 
 from grenander.models.errors import InputError
 
@@ -47,8 +48,8 @@ def axis_columns(source: str, headings: Sequence[str]) -> list[int]:
     """Those of x and y. A plain name goes before one such as `x_ref`."""
     columns = []
     for axis, names in _AXES.items():
-        found = [index for index, one in enumerate(headings) if heading(one) in names]
-        found = found or [index for index, one in enumerate(headings) if is_axis(one, axis)]
+        found = [index for index, name in enumerate(headings) if heading(name) in names]
+        found = found or [index for index, name in enumerate(headings) if is_axis(name, axis)]
         if not found:
             raise InputError(f"{source} needs the columns x and y, or lon and lat.")
         if len(found) > 1:
@@ -92,12 +93,15 @@ def error_headings(names: Sequence[str]) -> dict[str, str]:
     for letters, name in by_letters.items():
         stems = [letters]
         for direction in _DIRECTIONS:  # `sigma_x` would be a stress
-            forms = {one for m in _MOTIONS for d in direction for one in (m + d, d + m)}
+            pairs = list(product(_MOTIONS, direction))
+            forms = {motion + way for motion, way in pairs} | {
+                way + motion for motion, way in pairs
+            }
             if letters in forms - {"u"}:
                 stems += direction
         spellings = [stem + word for stem in stems for word in ERROR_WORDS]
         spellings += [word + stem for stem in stems for word in ERROR_WORDS]
         spellings += [f"s{stem}" for stem in stems if len(stems) > 1]
-        if own := [by_letters[one] for one in spellings if one in by_letters]:
+        if own := [by_letters[spelling] for spelling in spellings if spelling in by_letters]:
             found[name] = own[0]
     return found

@@ -45,7 +45,7 @@ def _layout(source: str, lines: Sequence[Line]) -> Layout:
                 return Layout(_WHOLE_LINES, cells, line.number + 1, _NO_COMMENTS)
             return Layout(_WHOLE_LINES, [], 1, _NO_COMMENTS)
     texts = [line.text.strip(SEPARATORS + ' "') for line in lines]
-    if len(set(texts)) == len(texts) > 1 and all(set(one) & set(SEPARATORS) for one in texts):
+    if len(set(texts)) == len(texts) > 1 and all(set(text) & set(SEPARATORS) for text in texts):
         raise InputError(f"{source} has several columns: head the right one with the word label.")
     return Layout(_WHOLE_LINES, [], 1, _NO_COMMENTS)
 
@@ -69,7 +69,7 @@ def _file_column(table: Table, files: Sequence[str]) -> pd.Series | None:
     stems = {stem_of(name).casefold() for name in files}
     for column, name in enumerate(map(heading, table.layout.headings)):
         cells = table.cells[column].fillna("").str.strip().str.replace("\\", "/")
-        names_files = all(suffix_of(one) in IMAGE_FORMS for one in cells)
+        names_files = all(suffix_of(cell) in IMAGE_FORMS for cell in cells)
         if name not in _HEADINGS and (
             re.fullmatch(_FILE_HEADINGS, name) or names_files or stems <= set(cells.str.casefold())
         ):

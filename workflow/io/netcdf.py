@@ -121,8 +121,10 @@ def in_own_axes(grid: xr.Dataset, measured: xr.DataArray) -> xr.Dataset:
     grid = grid.squeeze("component", drop=True) if grid.sizes["component"] == 1 else grid.copy()
     described = {"X": {"axis": "X"}, "Y": {"axis": "Y"}}
     if crs := crs_of(measured):
-        described |= {one["axis"]: one for one in crs.cs_to_cf()}
-        grid = grid.map(lambda one: one.assign_attrs(grid_mapping="spatial_ref"), keep_attrs=True)
+        described |= {axis["axis"]: axis for axis in crs.cs_to_cf()}
+        grid = grid.map(
+            lambda array: array.assign_attrs(grid_mapping="spatial_ref"), keep_attrs=True
+        )
         grid = grid.assign_coords(spatial_ref=((), 0, crs.to_cf()))
     for axis in "xy":
         attrs = grid[axis].attrs | described[axis.upper()]

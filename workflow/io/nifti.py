@@ -88,7 +88,7 @@ def _stored(grid: Scan) -> tuple[tuple[int, ...], np.ndarray]:
 def _in_three_axes(vectors: np.ndarray, grid: Scan, target: Scan, *, signed: bool) -> np.ndarray:
     """Vectors between slices that are not axial, from the plane of one to that of the other."""
     own, other = (
-        np.eye(4)[:, [0, 1, 3]] if one.plane is None else one.plane for one in (grid, target)
+        np.eye(4)[:, [0, 1, 3]] if scan.plane is None else scan.plane for scan in (grid, target)
     )
     if not signed:
         return np.sqrt(np.tensordot(other[:3, :2] ** 2, vectors**2, 1))

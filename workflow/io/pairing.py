@@ -30,7 +30,9 @@ def _stem(name: str) -> str:
 
 
 def _subject(name: str) -> tuple[Word, ...]:
-    parts = [one for one in re.split(r"[\W_]+", _stem(name).casefold()) if not _ROLE.fullmatch(one)]
+    parts = [
+        part for part in re.split(r"[\W_]+", _stem(name).casefold()) if not _ROLE.fullmatch(part)
+    ]
     return tuple(word for word in _words(" ".join(parts)) if not _ROLE.fullmatch(str(word)))
 
 

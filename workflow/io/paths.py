@@ -44,18 +44,18 @@ def existing_file(path: PathLike) -> Path:
 def files_in(source: PathLike) -> list[Path]:
     """The file itself, a folder's images, or all that a pattern matches."""
     if Path(source).is_dir():
-        found = [one for one in Path(source).iterdir() if suffix_of(one) in IMAGE_FORMS]
+        found = [path for path in Path(source).iterdir() if suffix_of(path) in IMAGE_FORMS]
     elif Path(source).exists():
         return [Path(source)]
     else:
         found = list(map(Path, glob.glob(str(source))))
-    return sorted(one for one in found if not one.name.startswith("."))
+    return sorted(path for path in found if not path.name.startswith("."))
 
 
 def files_named(argument: object) -> Iterator[Path]:
     """Those that a job may read, given this argument."""
     if isinstance(argument, PathLike):
-        yield from (one.absolute() for one in files_in(argument))
+        yield from (path.absolute() for path in files_in(argument))
         if Path(argument).is_dir():
             yield Path(argument, "result.nc").absolute()
     elif isinstance(encoding := getattr(argument, "encoding", None), dict):  # xarray's
@@ -65,9 +65,9 @@ def files_named(argument: object) -> Iterator[Path]:
     elif is_dataclass(argument):
         yield from files_named(vars(argument))
     elif isinstance(argument, list | tuple):
-        for one in argument:
-            if not isinstance(one, int | float):
-                yield from files_named(one)
+        for element in argument:
+            if not isinstance(element, int | float):
+                yield from files_named(element)
 
 
 @contextmanager

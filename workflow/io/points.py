@@ -47,9 +47,11 @@ def _error_names(
     if errors:
         if len(errors) != len(names):
             raise InputError(f"Give one --error for each of {', '.join(names)}, in that order.")
-        return [chosen_variables(others, [one], source)[0] for one in errors], []
+        return [chosen_variables(others, [name], source)[0] for name in errors], []
     paired = error_headings(others)
-    bare = [one for one in others if one in ERROR_WORDS and one not in (*paired.values(), *names)]
+    bare = [
+        name for name in others if name in ERROR_WORDS and name not in (*paired.values(), *names)
+    ]
     found = [paired.get(name) if paired.get(name) not in names else None for name in names]
     if bare and found == [None]:
         return [bare[0]], []
@@ -77,7 +79,7 @@ def read_points(
     others = [name for index, name in enumerate(headings) if index not in axes and name]
     spare = {*error_headings(others).values(), *ERROR_WORDS, *map(heading, errors), *_NO_VALUES}
     usable = [
-        one for one in others if one not in spare and table.holds_numbers(headings.index(one))
+        name for name in others if name not in spare and table.holds_numbers(headings.index(name))
     ]
     names = chosen_variables(others if variables else usable, variables, table.source)
     error_names, error_notes = _error_names(table.source, names, others, errors)
@@ -107,7 +109,7 @@ def read_points(
     attrs = {
         "units": "",
         "geographic": int(is_longitude(headings[axes[0]])),
-        "axes": "\n".join(headings[one] for one in axes[::-1]),
+        "axes": "\n".join(headings[column] for column in axes[::-1]),
         "notes": "\n".join(notes + error_notes),
     }
     points = xr.DataArray(values, coords, ("component", "point"), attrs=attrs)

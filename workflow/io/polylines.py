@@ -84,7 +84,9 @@ def _from_table(path: Path) -> Layer:
         starts = _named_starts(table) | _starts_after(table, marks)
         starts = starts if starts.any() else _starts_after_gaps(table, points)
         curves = np.split(points, np.flatnonzero(starts[1:]) + 1)
-        curves = [one for one in curves if len(one) > 1 or not marks]  # maps hold stray points
+        curves = [
+            curve for curve in curves if len(curve) > 1 or not marks
+        ]  # maps hold stray points
     if not curves or min(map(len, curves)) < 2:
         raise InputError(f"{path}: a curve needs two points or more, in consecutive rows.")
     return Layer(
@@ -103,11 +105,11 @@ def on_field(field: xr.DataArray | None, layer: Layer) -> list[np.ndarray]:
         and any(np.abs(curve[:, 1]).max() > 90 for curve in curves)
     ):
         curves = geography.transformed(curves, layer.crs, target) or curves
-        curves = [one for one in curves if np.isfinite(one).all()]
+        curves = [curve for curve in curves if np.isfinite(curve).all()]
         if not curves:
             raise InputError(f"The curves lie beyond the reach of {target.name}.")
     if target.is_geographic:
-        return [geography.unbroken(one, geography.middle_longitude(field)) for one in curves]
+        return [geography.unbroken(curve, geography.middle_longitude(field)) for curve in curves]
     return curves
 
 
@@ -126,7 +128,7 @@ def as_curves(source: CurvesLike, field: xr.DataArray | None = None) -> list[np.
         return read_curves(source, field)
     if isinstance(source, shapely.Geometry):
         return on_field(field, Layer(list(lines_of(source))))
-    if isinstance(source, list | tuple) and all(isinstance(one, PathLike) for one in source):
+    if isinstance(source, list | tuple) and all(isinstance(path, PathLike) for path in source):
         return [curve for path in source for curve in read_curves(path, field)]
     several = isinstance(source, list | tuple) and np.ndim(source[0]) == 2
     return on_field(field, Layer(list(source) if several else [source]))  # type: ignore[arg-type,list-item]

@@ -102,9 +102,9 @@ def _files(source: PathLike) -> list[Path]:
 def left_out(source: ScansLike) -> list[str]:
     """The files in these folders that are no images, nor hidden, nor JSON sidecars."""
     listed = source if isinstance(source, list | tuple) else [source]
-    folders = [Path(one) for one in listed if isinstance(one, PathLike) and Path(one).is_dir()]
-    found = (one for folder in folders for one in sorted(folder.glob("[!.]*")) if one.is_file())
-    return [str(one) for one in found if suffix_of(one) not in (*IMAGE_FORMS, ".json")]
+    folders = [Path(path) for path in listed if isinstance(path, PathLike) and Path(path).is_dir()]
+    found = (path for folder in folders for path in sorted(folder.glob("[!.]*")) if path.is_file())
+    return [str(path) for path in found if suffix_of(path) not in (*IMAGE_FORMS, ".json")]
 
 
 def _open(source: ScansLike, name: str, channels: bool | None) -> list[Scan]:
@@ -112,10 +112,12 @@ def _open(source: ScansLike, name: str, channels: bool | None) -> list[Scan]:
     if isinstance(source, pd.DataFrame):
         values, positions = read_curve_table(source)
         return _from_stack(values, False, positions)
-    if not (isinstance(listed, list | tuple) and all(isinstance(one, PathLike) for one in listed)):
+    if not (
+        isinstance(listed, list | tuple) and all(isinstance(path, PathLike) for path in listed)
+    ):
         given = source.astype(float).filled(np.nan) if np.ma.isMA(source) else source
         return _from_stack(real_numbers(given, f"The {name}"), channels)
-    paths = [path for one in listed for path in _files(one)]
+    paths = [path for path in listed for path in _files(path)]
     if len(paths) == 1 and suffix_of(paths[0]) in _TABLES:
         values, positions = read_curve_table(paths[0])
         return _from_stack(values, False, positions)
@@ -168,7 +170,7 @@ def file_names(scans: Sequence[Scan]) -> list[str]:
 def _is_listed(source: ScansLike) -> bool:
     """File by file, and not by a folder or a pattern."""
     parts = source if isinstance(source, list | tuple) else [source]
-    return all(isinstance(one, PathLike) and Path(one).is_file() for one in parts)
+    return all(isinstance(path, PathLike) and Path(path).is_file() for path in parts)
 
 
 def _paired(source: ScansLike, found: list[Scan], scans: Sequence[Scan], name: str) -> list[Scan]:
@@ -203,14 +205,16 @@ def companions(
         is_for_all = not pairing.names_a_subject(found[0].name, file_names(scans))
     found = found * len(scans) if is_for_all else _paired(source, found, scans, name)
     placed = []
-    for one, own in zip(found, grids, strict=True):
-        if one.form == own.form == "nifti" and len(one.shape) == len(own.shape):
+    for companion, own in zip(found, grids, strict=True):
+        if companion.form == own.form == "nifti" and len(companion.shape) == len(own.shape):
             reach = np.ptp(own.bounds(), axis=0) / 4
-            fits = (np.abs(one.bounds() - own.bounds()) <= reach).all()
+            fits = (np.abs(companion.bounds() - own.bounds()) <= reach).all()
         else:
-            fits = one.shape == own.shape
-            one = one._replace(affine=own.affine, positions=own.positions)
+            fits = companion.shape == own.shape
+            companion = companion._replace(affine=own.affine, positions=own.positions)
         if not fits:
-            raise InputError(f"Among the {name}, {one.name} is not on the grid of {own.name}.")
-        placed.append(one)
+            raise InputError(
+                f"Among the {name}, {companion.name} is not on the grid of {own.name}."
+            )
+        placed.append(companion)
     return placed

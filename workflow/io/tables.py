@@ -174,7 +174,7 @@ def _with_pandas(
         "sep": r"\s+" if is_spaced else separator,
         "names": range(width),
         "decimal": "," if decimal and separator != "," else ".",
-        "na_values": [one for one in _SPELLINGS if one or not is_spaced],
+        "na_values": [word for word in _SPELLINGS if word or not is_spaced],
     }
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         cells = pd.read_csv(file, keep_default_na=False, skipinitialspace=True, **usual | options)
@@ -195,7 +195,9 @@ def _read_rows(source: str, text: str, layout: Layout, *, as_text: bool) -> Tabl
     options: dict[str, Any] = {"dtype": str, "na_values": []} if as_text else {}
     if layout.separator == " " and not layout.headings:
         # A row may run on, as with a station's name.
-        options["usecols"] = range(max(len(split(one.text, " ")) for one in opening(source, body)))
+        options["usecols"] = range(
+            max(len(split(line.text, " ")) for line in opening(source, body))
+        )
     try:
         table = _with_pandas(source, layout, body, io.BytesIO(body.encode()), **options)
     except pd.errors.ParserError as error:
@@ -241,7 +243,7 @@ def _read_sheet(path: PathLike, find_layout: LayoutFinder, *, as_text: bool) -> 
             refusals.append(refusal)
     if not layouts:
         raise refusals[0]
-    layouts = {source: one for source, one in layouts.items() if one.headings} or layouts
+    layouts = {source: layout for source, layout in layouts.items() if layout.headings} or layouts
     if len(layouts) > 1:
         raise InputError(f"There are several tables: {'; '.join(layouts)}. Save one on its own.")
     ((source, layout),) = layouts.items()

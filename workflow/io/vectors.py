@@ -66,7 +66,9 @@ def read_layers(path: Path) -> list[Layer]:
         for index in range(len(pyogrio.list_layers(name))):
             about, _, shapes, _ = pyogrio.raw.read(name, layer=index, columns=[], force_2d=True)
             shapes = shapely.from_wkb([] if shapes is None else shapes)
-            layers.append(Layer([line for one in shapes for line in lines_of(one)], about["crs"]))
+            layers.append(
+                Layer([line for shape in shapes for line in lines_of(shape)], about["crs"])
+            )
             lacking += shapely.is_missing(shapes).sum()
     # GDAL takes a geometry that it cannot read for none.
     if form == "GeoJSON" and lacking > len(re.findall(_NO_GEOMETRY, path.read_bytes())):

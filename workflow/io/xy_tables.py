@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import filterfalse
 
 from grenander.models.errors import InputError
 from grenander.workflow.io.headings import UNIT_IN_BRACKETS, is_axis
@@ -46,7 +47,7 @@ def _is_comment(line: Line) -> bool:
 def _header_line(lines: Sequence[Line]) -> Line | None:
     """The last one before the rows. A comment serves if there is no other."""
     found, rows_above = None, 0
-    for line in (one for one in lines if not _is_comment(one)):
+    for line in filterfalse(_is_comment, lines):
         if _has_numbers(line) and (found or rows_above >= _SURELY_ROWS):
             break
         if _separator_of_numbers(line):
