@@ -16,9 +16,7 @@ MAX_BYTES = 250_000_000
 _CHECKSUMS = "checksums.json"
 
 
-def _is_whole(content: bytes, checksum: int | None) -> bool:
-    if checksum is not None:
-        return zlib.crc32(content) == checksum
+def _decompresses(content: bytes) -> bool:
     try:
         return bool(zstd.decompress(content))
     except zstd.ZstdError:
@@ -37,8 +35,12 @@ def tidy(folder: Path, *, evict: bool) -> None:
             if size > MAX_BYTES:
                 if evict:
                     entry.unlink(missing_ok=True)
-            elif _is_whole(content := entry.read_bytes(), known.get(entry.name)):
-                checksums[entry.name] = zlib.crc32(content)
+                continue
+            checksum = zlib.crc32(content := entry.read_bytes())
+            earlier = known.get(entry.name)
+            is_whole = _decompresses(content) if earlier is None else earlier == checksum
+            if is_whole:
+                checksums[entry.name] = checksum
             else:
                 entry.unlink(missing_ok=True)
         if checksums != known:

@@ -91,10 +91,8 @@ class ArcProposal:
         self, prior: ArcPrior, history: np.ndarray, log_likelihoods: np.ndarray, *, faint: bool
     ) -> None:
         positions = history.reshape(-1, history.shape[-1])
-        self.prior, self.clusters = (
-            prior,
-            list(_clusters(prior, positions, log_likelihoods.ravel())),
-        )
+        self.prior = prior
+        self.clusters = list(_clusters(prior, positions, log_likelihoods.ravel()))
         counts = [cluster.members for cluster in self.clusters]
         left_out = max(len(positions) - sum(counts), len(positions) / 50)
         self.shares = np.array([*counts, left_out if faint or not counts else _TRACE])

@@ -189,10 +189,7 @@ def smooth_field(
         seed: by default a fresh one, which the result records.
     """
     require_count("draws", draws, 10, 10_000)
-    measured, arcs = (
-        as_modelled(measured_field(field, variables, errors, crs, geographic=geographic)),
-        None,
-    )
+    measured = as_modelled(measured_field(field, variables, errors, crs, geographic=geographic))
     options = _options(
         measured,
         "leak",
@@ -214,7 +211,7 @@ def smooth_field(
     if isinstance(curves, Result):
         typical, arcs = _arcs_on(measured, curves)
     else:
-        typical = curves_on(measured, curves, "The curve")
+        typical, arcs = curves_on(measured, curves, "The curve"), None
     from grenander.workflow.cutset.smooth import smooth_across
 
     return smooth_across(measured, typical, arcs, options)

@@ -112,19 +112,18 @@ def _in_order(grid: xr.DataArray) -> xr.DataArray:
 
 
 def _require_an_area(field: xr.DataArray) -> None:
-    for axis in "xy":
-        values = field[axis].values
-        if values.min() == values.max():
-            raise InputError("The points lie along a line; a field needs an area.")
-    x, y = (field[axis].values for axis in "xy")
-    some = slice(None, None, max(len(x), len(y)) // 10_000 + 1)
-    middle = [np.median(values[some]) for values in (x, y)]
+    coordinates = {axis: field[axis].values for axis in "xy"}
+    limits = {axis: (values.min(), values.max()) for axis, values in coordinates.items()}
+    if any(low == high for low, high in limits.values()):
+        raise InputError("The points lie along a line; a field needs an area.")
+    stride = max(map(len, coordinates.values())) // 10_000 + 1
+    centres = {axis: np.median(values[::stride]) for axis, values in coordinates.items()}
     reach = max(
-        np.quantile(np.abs(values[some] - centre), 0.95, method="lower")
-        for values, centre in zip((x, y), middle, strict=True)
+        np.quantile(np.abs(values[::stride] - centres[axis]), 0.95, method="lower")
+        for axis, values in coordinates.items()
     )
-    for axis, values, centre in zip("xy", (x, y), middle, strict=True):
-        farthest = max(values.min(), values.max(), key=lambda value: abs(value - centre))
+    for axis, centre in centres.items():
+        farthest = max(limits[axis], key=lambda value: abs(value - centre))
         if abs(farthest - centre) > _STRAY * reach > 0:
             raise InputError(
                 f"A point at {axis} = {farthest:g} lies far from the others, which are within"

@@ -10,7 +10,7 @@ from grenander.models.curves import MAX_SIDE
 from grenander.models.errors import InputError
 from grenander.workflow.io import netcdf
 from grenander.workflow.io.arrays import array_names, finite_numbers, read_array, require_size
-from grenander.workflow.io.headings import chosen_variables
+from grenander.workflow.io.headings import chosen_errors, chosen_variables
 
 MIN_SIDE = 8
 
@@ -73,9 +73,7 @@ def from_dataset(
     grids = netcdf.fields_in(dataset)
     choices = [name for name, array in grids.items() if array.ndim == 2 or name in variables]
     names = chosen_variables([name for name in choices if name not in errors], variables, source)
-    if errors and len(errors) != len(names):
-        raise InputError(f"Give one --error for each of {', '.join(names)}, in that order.")
-    sds = [grids[chosen_variables(choices, [name], source)[0]] for name in errors]
+    sds = [grids[name] for name in chosen_errors(choices, errors, names, source)]
     return stacked([grids[name] for name in names], sds, dataset)
 
 

@@ -87,6 +87,15 @@ def chosen_variables(choices: Sequence[str], variables: Sequence[str], source: o
     return list(dict.fromkeys(known.get(name) or known[heading(name)] for name in variables))
 
 
+def chosen_errors(
+    choices: Sequence[str], errors: Sequence[str], names: Sequence[str], source: object
+) -> list[str]:
+    """Those asked for: none, or one for each of the variables `names`."""
+    if errors and len(errors) != len(names):
+        raise InputError(f"Give one --error for each of {', '.join(names)}, in that order.")
+    return [chosen_variables(choices, [name], source)[0] for name in errors]
+
+
 def error_headings(names: Sequence[str]) -> dict[str, str]:
     """For each name whose errors stand in another column, such as `uz_sd`, or `sn` for `vn`."""
     by_letters, found = {_letters(name): name for name in names}, {}

@@ -13,7 +13,7 @@ from grenander.workflow.io.arrays import read_array
 from grenander.workflow.io.headings import heading
 from grenander.workflow.io.paths import IMAGE_FORMS, PathLike, stem_of, suffix_of
 from grenander.workflow.io.tables import Layout, Table, read_table
-from grenander.workflow.io.text import MISSING, SEPARATORS, Line, as_number, split
+from grenander.workflow.io.text import MISSING, SEPARATORS, Line, as_number, split, unpadded
 
 _HEADINGS = ("label", "labels", "class")
 _FILE_HEADINGS = r"(file|image|scan)[ _]?(name|path)?|path|(subject|participant)([ _]?id)?"
@@ -44,7 +44,7 @@ def _layout(source: str, lines: Sequence[Line]) -> Layout:
             if line.text not in [other.text for other in lines[index + 1 :]]:
                 return Layout(_WHOLE_LINES, cells, line.number + 1, _NO_COMMENTS)
             return Layout(_WHOLE_LINES, [], 1, _NO_COMMENTS)
-    texts = [line.text.strip(SEPARATORS + ' "') for line in lines]
+    texts = [unpadded(line.text) for line in lines]
     if len(set(texts)) == len(texts) > 1 and all(set(text) & set(SEPARATORS) for text in texts):
         raise InputError(f"{source} has several columns: head the right one with the word label.")
     return Layout(_WHOLE_LINES, [], 1, _NO_COMMENTS)

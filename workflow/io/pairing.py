@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
@@ -78,10 +78,11 @@ def _matches(keys: Keys, scans: Sequence[str], others: Sequence[str]) -> list[li
     return [by_key.get(key, []) for key in keys(scans)]
 
 
-def _attempts(scans: Sequence[str], others: Sequence[str]) -> list[list[list[int]]]:
+def _attempts(scans: Sequence[str], others: Sequence[str]) -> Iterator[list[list[int]]]:
     """For each way of reading the names, and each scan, the others that match it."""
     if all(_stem(name).casefold().startswith("sub-") for name in (*scans, *others)):
-        return [_matches(_bids_keys([*scans, *others]), scans, others)]
+        yield _matches(_bids_keys([*scans, *others]), scans, others)
+        return
     ways: list[Keys] = [
         lambda names: [_stem(name).casefold() for name in names],
         lambda names: list(map(_subject, names)),
@@ -90,14 +91,11 @@ def _attempts(scans: Sequence[str], others: Sequence[str]) -> list[list[list[int
         lambda names: _varying([_words(str(Path(name).parent / _stem(name))) for name in names]),
         _folders_or_subjects,
     ]
-    attempts = [_matches(keys, scans, others) for keys in ways]
-    return [
-        [
+    for keys in ways:
+        yield [
             [index for index in indices if not _differ_in_number(scan, others[index])]
-            for scan, indices in zip(scans, attempt, strict=True)
+            for scan, indices in zip(scans, _matches(keys, scans, others), strict=True)
         ]
-        for attempt in attempts
-    ]
 
 
 def by_subject(
@@ -105,13 +103,14 @@ def by_subject(
 ) -> list[int]:
     """For each scan, the index of its own among the others, of which some may be spare.
 
-    If both were `listed` one by one, and their names have nothing to say, the order decides.
+    If the others were `listed` one by one, and the names have nothing to say, the order decides.
     """
-    attempts = _attempts(scans, others)
-    for attempt in attempts:
+    attempts = []
+    for attempt in _attempts(scans, others):
         found = [indices[0] for indices in attempt if len(indices) == 1]
         if len(set(found)) == len(scans):
             return found
+        attempts.append(attempt)
     best = max(attempts, key=lambda attempt: sum(len(indices) == 1 for indices in attempt))
     say_nothing = not any(len(indices) == 1 for indices in best) and len(scans) == len(others)
     if listed and say_nothing and not any(map(_differ_in_number, scans, others, strict=True)):

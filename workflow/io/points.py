@@ -10,6 +10,7 @@ from grenander.models.errors import InputError
 from grenander.workflow.io.headings import (
     ERROR_WORDS,
     axis_columns,
+    chosen_errors,
     chosen_variables,
     error_headings,
     heading,
@@ -21,7 +22,7 @@ from grenander.workflow.io.xy_tables import points_layout
 
 _NODEMAP = "index x_undf y_undf z_undf ux uy uz eps_x eps_y eps_xy eps_eqv"
 _VELOCITIES = "lon lat east north east_sd north_sd correlation station"  # GMT's order
-_NO_VALUES = ("id", "index", "name", "station", "unnamed: 0", "")
+_NO_VALUES = ("id", "index", "name", "station", "unnamed: 0")
 
 
 def _usual_headings(table: Table) -> tuple[list[str], list[str]]:
@@ -42,12 +43,10 @@ def _usual_headings(table: Table) -> tuple[list[str], list[str]]:
 
 def _error_names(
     source: str, names: Sequence[str], others: Sequence[str], errors: Sequence[str]
-) -> tuple[list[str | None], list[str]]:
+) -> tuple[Sequence[str | None], list[str]]:
     """For each variable, the column of its errors, if any. And a note on any that is not used."""
     if errors:
-        if len(errors) != len(names):
-            raise InputError(f"Give one --error for each of {', '.join(names)}, in that order.")
-        return [chosen_variables(others, [name], source)[0] for name in errors], []
+        return chosen_errors(others, errors, names, source), []
     paired = error_headings(others)
     bare = [
         name for name in others if name in ERROR_WORDS and name not in (*paired.values(), *names)
@@ -90,7 +89,9 @@ def read_points(
     numbers = table.numbers([*axes, *map(headings.index, wanted)])
     (x, y), values, given = numbers[:2], numbers[2:][: len(names)], iter(numbers[2 + len(names) :])
     seen, sds = ~np.isnan(values), np.zeros(values.shape)
-    for index in (index for index, name in enumerate(error_names) if name):
+    for index, error_name in enumerate(error_names):
+        if not error_name:
+            continue
         sds[index] = next(given)
         if (is_faulty := seen[index] & ~(sds[index] >= 0)).any():
             place = table.place(table.cells.index[is_faulty][0])

@@ -16,7 +16,7 @@ from grenander.workflow.io import geography
 from grenander.workflow.io.headings import axis_columns, heading, is_longitude
 from grenander.workflow.io.paths import PathLike, existing_file
 from grenander.workflow.io.tables import SEGMENT, Table, read_table
-from grenander.workflow.io.text import SEPARATORS
+from grenander.workflow.io.text import unpadded
 from grenander.workflow.io.vectors import Layer, is_vector_file, lines_of, read_layers
 from grenander.workflow.io.xy_tables import curves_layout
 
@@ -48,7 +48,7 @@ def _starts_after(table: Table, lines: Sequence[int]) -> np.ndarray:
 
 def _starts_after_gaps(table: Table, points: np.ndarray) -> np.ndarray:
     """An empty line ends a curve in gnuplot's text. In a spreadsheet it may mean nothing."""
-    empty = [line.number for line in table.skipped_lines if not line.text.strip(SEPARATORS + ' "')]
+    empty = [line.number for line in table.skipped_lines if not unpadded(line.text)]
     starts = _starts_after(table, empty)
     starts[0] = False
     if np.diff(np.flatnonzero([*starts, True]), prepend=0).min() < 2:
@@ -109,7 +109,8 @@ def on_field(field: xr.DataArray | None, layer: Layer) -> list[np.ndarray]:
         if not curves:
             raise InputError(f"The curves lie beyond the reach of {target.name}.")
     if target.is_geographic:
-        return [geography.unbroken(curve, geography.middle_longitude(field)) for curve in curves]
+        middle = geography.middle_longitude(field)
+        return [geography.unbroken(curve, middle) for curve in curves]
     return curves
 
 

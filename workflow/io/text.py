@@ -17,7 +17,8 @@ SEPARATORS = "\t;|,"  # the comma last: it may be a decimal mark
 MISSING = {"", "na", "nan", "n/a", "#n/a", "null", "none"}
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _OPENING_LINES = 300
-_TOP = 2**18  # bytes, or empty lines
+_MOST_EMPTY_LINES = 2**18  # that are looked through for those
+_TOP = 2**18  # bytes
 
 
 class Line(NamedTuple):
@@ -63,15 +64,20 @@ def read_sheets(path: PathLike) -> dict[str, str]:
     return texts
 
 
+def unpadded(line: str) -> str:
+    """Without the empty cells and the quotation marks at its ends. Empty if it holds nothing."""
+    return line.strip(SEPARATORS + ' "')
+
+
 def opening(source: str, text: str) -> list[Line]:
     """The first lines that hold anything."""
     lines = []
     for number, match in enumerate(re.finditer(r"(?m)^.*", text), 1):
         if len(line := match[0]) > MAX_LINE:
             raise InputError(f"{source}, line {number}, has over {MAX_LINE:,} characters.")
-        if line.strip(SEPARATORS + ' "'):
+        if unpadded(line):
             lines.append(Line(number, line))
-        if len(lines) == _OPENING_LINES or number > _TOP:
+        if len(lines) == _OPENING_LINES or number > _MOST_EMPTY_LINES:
             break
     return lines
 
