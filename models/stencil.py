@@ -34,18 +34,22 @@ def shifted(fields: Any, step: tuple[int, int]) -> Any:
 
 
 def _around(fields: Any) -> Callable[[tuple[int, int]], Any]:
-    """`shifted` for many short steps, as views of one array."""
+    """Like `shifted`, for many short steps, as contiguous views of one array.
+
+    Beyond the sides they show the next row and not zero, where a stencil's coefficient is zero.
+    """
     *sets, height, width = fields.shape
+    size, margin = height * width, _REACH * (width + 1)
     wide: Any
     if isinstance(fields, np.ndarray):  # several times faster than numpy.pad
-        wide = np.zeros((*sets, height + 2 * _REACH, width + 2 * _REACH))
-        wide[..., _REACH:-_REACH, _REACH:-_REACH] = fields
+        wide = np.zeros((*sets, size + 2 * margin))
+        wide[..., margin:-margin] = fields.reshape(*sets, size)
     else:
-        wide = jnp.pad(fields, [(0, 0)] * len(sets) + [(_REACH, _REACH)] * 2)
+        wide = jnp.pad(fields.reshape(*sets, size), [(0, 0)] * len(sets) + [(margin, margin)])
 
     def at(step: tuple[int, int]) -> Any:
-        top, left = step[0] + _REACH, step[1] + _REACH
-        return wide[..., top : top + height, left : left + width]
+        first = margin + step[0] * width + step[1]
+        return wide[..., first : first + size].reshape(fields.shape)
 
     return at
 

@@ -11,7 +11,7 @@ from scipy import stats
 from grenander.inference.cutset.component import likelihood_ratios
 from grenander.inference.cutset.surveyed import SurveyComponent
 from grenander.models import stencil
-from grenander.models.curves import cut_numbers, edge_sites
+from grenander.models.curves import cut_numbers, edge_sites, is_edge
 from grenander.models.cutset import Lattice, Measurement, field_model, survey
 from grenander.models.cutset.cuts import cutset_of
 from grenander.models.cutset.measured import FLAWS
@@ -91,6 +91,21 @@ def test_a_leak_mixes_the_cut_operator_with_the_uncut_one(case):
     np.testing.assert_allclose(found.ravel(), expected @ field.ravel(), atol=1e-12)
     log_det = survey.operator_log_det(cutset, 0.02, leak=3.0)
     assert log_det == pytest.approx(np.linalg.slogdet(expected)[1])
+
+
+@pytest.mark.parametrize("share", [0.0, 0.05, 0.5], ids=["no edge", "the lemma", "the band"])
+@pytest.mark.parametrize("leak", [None, 3.0])
+def test_the_determinant_is_the_dense_one_however_many_edges_are_cut(case, share, leak):
+    edges = np.flatnonzero(is_edge(case.shape))
+    edges = np.sort(np.random.default_rng(0).permutation(edges)[: int(share * len(edges))])
+    torn, whole = (
+        dense.operator(case.shape, cut, VALUES.a, case.boundary)
+        for cut in (edge_sites(case.shape, edges), [])
+    )
+    expected = (torn + (leak or 0) * whole) / (1 + (leak or 0))
+    cutset = cutset_of(case.component.lattice, edges)
+    law = survey.Conditional(cutset, case.plan, VALUES._replace(leak=leak), case.field)
+    assert law.operator_log_det == pytest.approx(np.linalg.slogdet(expected)[1], abs=1e-10)
 
 
 def test_a_new_curve_has_the_dense_likelihood_ratio(case):

@@ -170,6 +170,7 @@ def _set_up_process() -> None:
     """Settings for this process alone, unless the user has made them."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
+    gc.set_threshold(100_000)  # imports and tracing make many objects, and little garbage
     atexit.register(gc.freeze)  # collecting JAX's objects at the end would take half a second
     os.environ.setdefault("MPLBACKEND", "Agg")
 

@@ -43,15 +43,19 @@ class Component(ABC):
         cut.edges, cut.cutset = edges, cutset_of(self.lattice, edges, capacity)
         return cut
 
-    def expecting_smear(self) -> Self:
-        """For a new curve. A fit without it has no use for smear, and would not find it again."""
-        values, fresh = self.parameters.values(self.mode), copy(self)
-        fresh.mode = np.where(
+    def with_smear(self, smear: float) -> Self:
+        """Or as near to it as the prior allows."""
+        values, changed = self.parameters.values(self.mode), copy(self)
+        changed.mode = np.where(
             np.array(self.parameters.names, str) == "smear",
-            self.parameters.position(values | {"smear": max(values["smear"], _FIRST_SMEAR)}),
+            self.parameters.position(values | {"smear": smear}),
             self.mode,
         )
-        return fresh
+        return changed
+
+    def expecting_smear(self) -> Self:
+        """For a new curve. A fit without it has no use for smear, and would not find it again."""
+        return self.with_smear(max(self.parameters.values(self.mode)["smear"], _FIRST_SMEAR))
 
     def _with_mode(self, mode: np.ndarray, curvature: np.ndarray, log_joint: float) -> Self:
         fitted = copy(self)

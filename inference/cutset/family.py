@@ -149,9 +149,14 @@ def _independent_starts(
     """Of one arc, given the others. The first chain's search is the one that found it."""
     lines, shape = hypothesis.lines, hypothesis.ratios.lattice.shape
     others = selection.edges_of(shape, lines[:index] + lines[index + 1 :])
-    ridges = selection.ridges_given(hypothesis.components, others)
-    likelihood = hypothesis.ratios.given(others)
-    searches = [[lines[index]], *(ridges.search(rng, further=False) for _ in range(CHAINS - 1))]
+    views = [hypothesis.components]
+    # Smear spreads an uncut tear's dipole over several sites, and the ridge then runs beside it.
+    if any("smear" in component.parameters.names for component in hypothesis.components):
+        views.append([component.with_smear(0) for component in hypothesis.components])
+    ridges = [selection.ridges_given(components, others) for components in views]
+    likelihood, searches = hypothesis.ratios.given(others), [[lines[index]]]
+    for _ in range(CHAINS - 1):
+        searches.append([line for view in ridges for line in view.search(rng, further=False)])
     return np.concatenate(
         [starting_positions(rng, likelihood, prior, found, WALKERS // CHAINS) for found in searches]
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,10 +17,17 @@ _ROWS = 512  # positions in one call of the priors, so that it is compiled once
 IMPOSSIBLE = -1e300  # a log density that sums and differences can bear
 
 
+@partial(jax.jit, static_argnums=0)
+def _log_densities(structure: Any, leaves: list[jax.Array], values: jax.Array) -> jax.Array:
+    """Of a flattened list of priors: flattening them takes longer than their densities do."""
+    pairs = zip(jax.tree.unflatten(structure, leaves), values, strict=True)
+    found = [jnp.vectorize(prior.log_prob)(value) for prior, value in pairs]
+    return jnp.reshape(jnp.array(found), values.shape)
+
+
 @jax.jit
-def _log_densities(priors: list[Distribution], values: jax.Array) -> list[jax.Array]:
-    pairs = zip(priors, values, strict=True)
-    return [jnp.vectorize(prior.log_prob)(value) for prior, value in pairs]
+def _log_densities_on_grid(prior: Distribution, points: jax.Array) -> jax.Array:
+    return jax.lax.map(prior.log_prob, points)  # a loop compiles in half the time
 
 
 def _bounds(prior: Distribution) -> tuple[float, float]:
@@ -41,7 +49,8 @@ class Parameters:
     def __init__(self, priors: Priors) -> None:
         free = {name: prior for name, prior in priors.items() if isinstance(prior, Distribution)}
         self.fixed = {name: prior for name, prior in priors.items() if name not in free}
-        self.names, self._priors = tuple(free), jax.device_put(list(free.values()))
+        self.names = tuple(free)
+        self._leaves, self._structure = jax.tree.flatten(jax.device_put(list(free.values())))
         self._low, high = np.reshape([_bounds(prior) for prior in free.values()], (-1, 2)).T
         self._bounded = np.isfinite(high)
         self._width = np.where(self._bounded, high - self._low, 1)
@@ -76,10 +85,12 @@ class Parameters:
         logit_slopes = special.log_expit(position) + special.log_expit(-position)
         log_slopes = np.log(self._width) + np.where(self._bounded, logit_slopes, position)
         rows = np.atleast_2d(self.free_values(position))
-        padded = np.pad(rows, ((0, -len(rows) % _ROWS), (0, 0)), "edge")
-        chunks = np.split(padded, len(padded) // _ROWS)
-        found = np.hstack([_log_densities(self._priors, chunk.T) for chunk in chunks])
-        return np.reshape(found, padded.T.shape).T[: len(rows)].reshape(position.shape) + log_slopes
+        found = np.empty_like(rows)
+        for first in range(0, len(rows), _ROWS):
+            chunk = rows.take(np.arange(first, first + _ROWS), axis=0, mode="clip")
+            log_densities = np.asarray(_log_densities(self._structure, self._leaves, chunk.T))
+            found[first : first + _ROWS] = log_densities.T[: len(rows) - first]
+        return found.reshape(position.shape) + log_slopes
 
 
 class GridLaw(NamedTuple):
@@ -96,8 +107,8 @@ class GridLaw(NamedTuple):
         low, high = _bounds(prior)
         ends = max(low, min(least, high / 10)), min(high, max(most, 2 * low))
         points = np.geomspace(*ends, 2 * count + 1)[1::2]
-        (log_densities,) = _log_densities([prior], points[None])
-        return cls(points, special.log_softmax(np.log(points) + np.asarray(log_densities)))
+        log_densities = np.asarray(_log_densities_on_grid(prior, points))
+        return cls(points, special.log_softmax(np.log(points) + log_densities))
 
     def updated(self, log_likelihoods: np.ndarray) -> tuple[GridLaw, float]:
         """The posterior, and the log evidence."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from grenander.inference.parallel import map_in_threads
 from grenander.models import banded, stencil
@@ -76,6 +76,15 @@ class EdgeMatrix:
         return self._entries.take(rows[:, :, None] * len(self._entries) + rows[:, None, :])
 
 
+def _log_det_plus_form(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """log |det M| + vᵀ M⁻¹ v for symmetric matrices, from one factorisation of each."""
+    pivots, solved = np.empty_like(vectors), np.empty_like(vectors)
+    for row, (matrix, vector) in enumerate(zip(matrices, vectors, strict=True)):
+        factors, _, solved[row], _ = linalg.lapack.dgesv(matrix.T, vector, overwrite_a=True)
+        pivots[row] = factors.diagonal()
+    return np.sum(np.log(np.abs(pivots)) + vectors * solved, axis=1)
+
+
 class CutSystem(NamedTuple):
     """Of some components that the same edges cut, and whose data may tie them together.
 
@@ -98,8 +107,7 @@ class CutSystem(NamedTuple):
             field, forcing = 2 * parts * own + part, 2 * parts * own + parts + part
             core[:, field, forcing] -= 4 * signs
             core[:, forcing, field] -= 4 * signs
-        steps = self.means[edges].reshape(count, -1, 1)
-        misfit = np.linalg.slogdet(core)[1] + np.sum(steps * np.linalg.solve(core, steps), (1, 2))
+        misfit = _log_det_plus_form(core, self.means[edges].reshape(count, -1))
         return parts * (np.linalg.slogdet(capacitance)[1] + size * math.log(4)) - misfit / 2
 
 

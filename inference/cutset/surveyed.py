@@ -68,7 +68,7 @@ class SurveyComponent(Component):
     def _log_joint(self, law: Conditional, position: np.ndarray) -> float:
         with np.errstate(all="ignore"):
             try:
-                value = law.operator_factor.log_det + law.log_density_less_det()
+                value = law.operator_log_det + law.log_density_less_det()
             except np.linalg.LinAlgError:
                 return IMPOSSIBLE
         value += self.parameters.log_priors(position).sum()

@@ -132,15 +132,15 @@ class Walkers:
 
         The arcs move apart from each other under the scores, so their order does not matter.
         """
-        before, scored = self._positions(), np.zeros(self.count)
+        before, lost = self._positions(), np.zeros(self.count)  # of the scores, over the heat
         for arc in self.arcs:
-            arc.log_targets, _ = self._log_targets(arc.positions, heat)
-            scores_before = self._scores(self.prior.placed(arc.positions)[0])
+            arc.log_targets, log_priors = self._log_targets(arc.positions, heat)
+            lost += arc.log_targets - log_priors
             shares = np.array([move.share for move in arc.moves])
             for kind in self.rng.choice(len(shares), steps, p=shares / shares.sum()).tolist():
                 self._step(arc, kind, heat, adaptation)
-            scored += self._scores(self.prior.placed(arc.positions)[0]) - scores_before
-        return self._check(before, -scored / heat, heat, noted=adaptation > 0)
+            lost -= arc.log_targets - self.prior.placed(arc.positions)[1]
+        return self._check(before, lost, heat, noted=adaptation > 0)
 
     def _check(
         self, before: np.ndarray, log_ratios: np.ndarray, heat: float, *, noted: bool

@@ -81,6 +81,19 @@ class Lattice:
         rows, columns = (jnp.asarray(np.sin(axis.frequencies / 2) ** 2) for axis in self._axes)
         return a + rows[:, None] + columns[None, :]
 
+    def log_det_without(self, edges: np.ndarray, a: float, share: float = 1.0) -> float:
+        """log det L, where (edge, end, row and column) edges have lost this share of their pull.
+
+        In NumPy, by the determinant lemma: about edges² × sites operations.
+        """
+        rows, columns = self._axes
+        spectrum = a + np.add.outer(*(np.sin(axis.frequencies / 2) ** 2 for axis in self._axes))
+        along_y, along_x = rows.basis[edges[..., 0]], columns.basis[edges[..., 1]]
+        along_y[:, 1] *= -1
+        steps = (along_y.swapaxes(1, 2) @ along_x / np.sqrt(spectrum)).reshape(-1, self.size)
+        capacitance = np.eye(len(edges)) - share / 4 * (steps @ steps.T)
+        return np.log(spectrum).sum() + 2 * np.log(np.linalg.cholesky(capacitance).diagonal()).sum()
+
     def laplacian(self, field: Array) -> Array:
         """Δ f: each site less the mean of its four neighbours."""
         wide = jnp.pad(field, 1, "constant" if self.boundary == "zero" else "edge")

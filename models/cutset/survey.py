@@ -112,6 +112,7 @@ class Conditional:
     ) -> None:
         self.xp = xp = stencil.namespace(cutset, survey, parameters, field)
         self.trend, self.field = survey.trend, field
+        self._cutset, self._parameters = cutset, parameters
         self.sigma = parameters.sigma * survey.roughness * np.ones(cutset.lattice.shape)
         self.operator = operator_stencil(cutset, parameters.a, parameters.leak)
         self.blur = _blur_stencil(cutset.lattice, parameters.blur)
@@ -166,6 +167,16 @@ class Conditional:
     @cached_property
     def operator_factor(self) -> banded.Factor:
         return banded.factor(self.operator)
+
+    @cached_property
+    def operator_log_det(self) -> Any:
+        """In NumPy alone. The lemma is the cheaper, up to as many edges as the band is wide."""
+        lattice, leak = self._cutset.lattice, self._parameters.leak
+        edges = np.asarray(self._cutset.edges)
+        edges = edges[(edges[:, 0] != edges[:, 1]).any(axis=1)]  # without the padding
+        if len(edges) > min(lattice.shape):
+            return self.operator_factor.log_det
+        return lattice.log_det_without(edges, self._parameters.a, 1 / (1 + (leak or 0)))
 
     @cached_property
     def fitted(self) -> Any:
