@@ -79,6 +79,14 @@ class _Curves(NamedTuple):
     log_likelihoods: np.ndarray  # under which they were drawn
 
 
+class _Plan(NamedTuple):
+    """An attempt at the weights. The next is made if they are too uneven."""
+
+    count: int  # of proposals, for each chain
+    is_sampled: bool = False  # whether only a sample of them is weighed
+    improves: bool = False  # whether the parameters' proposal is improved first
+
+
 def _weighed(
     rng: np.random.Generator,
     components: Sequence[Component],
@@ -90,12 +98,13 @@ def _weighed(
     samplers = [ParameterSampler(rng, component, progress.step) for component in components]
     is_costly = sum(component.cost for component in components) > _CHEAP
     least = min(LEAST_EFFECTIVE_DRAWS, 2 * draws)
-    plans = [(2 * draws * times, False) for times in (1, 1, 2)]
+    plans = [_Plan(2 * draws), _Plan(2 * draws, improves=True), _Plan(4 * draws, improves=True)]
     if is_costly:
         fewer = max(least, draws // 4)
-        plans = [(draws, True), (draws, True), (fewer, False), (2 * fewer, False)]
-    for attempt, (count, is_sampled) in enumerate(plans):
-        for sampler in samplers if attempt else ():
+        plans = [_Plan(draws, is_sampled=True), _Plan(draws, is_sampled=True, improves=True)]
+        plans += [_Plan(fewer), _Plan(2 * fewer, improves=True)]
+    for count, is_sampled, improves in plans:
+        for sampler in samplers if improves else ():
             sampler.improve()
         curves = draw_curves(count)
         positions, log_densities = zip(*(one.draw(CHAINS * count) for one in samplers), strict=True)
