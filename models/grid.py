@@ -1,12 +1,18 @@
 """Multilinear interpolation on any number of axes, of (channel, *grid) at (axis, …) points."""
 
 import math
+from collections.abc import Sequence
+from functools import reduce
 from itertools import permutations, product
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import ndimage
+
+_NEARLY = 0.9
 
 
 def _cells(shape: tuple[int, ...], points: Array) -> tuple[list[Array], list[Array]]:
@@ -45,15 +51,71 @@ def spread(shape: tuple[int, ...], points: Array, values: Array) -> Array:
     return jax.vjp(lambda field: interpolate(field, points), blank)[1](values)[0]
 
 
-def determinant(columns: list[Array]) -> Array:
+def _least_share(shares: np.ndarray) -> float:
+    """Of known values behind a mean: nearly the usual one.
+
+    A mean that reached across a mask's edge would lack the other side, and so move that edge.
+    """
+    return _NEARLY * float(np.median(shares[shares > 0])) if shares.any() else 1.0
+
+
+def block_means(values: np.ndarray, sides: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Of (channel, *grid), without its NaN. A block that lacks more than is usual is NaN."""
+    if max(sides) == 1:
+        return values
+
+    def sums(part: np.ndarray) -> np.ndarray:
+        for axis, side in enumerate(sides, 1):
+            part = np.add.reduceat(part, np.arange(0, part.shape[axis], side), axis, np.float32)
+        return part
+
+    lengths = [
+        np.bincount(np.arange(n) // side) for n, side in zip(values.shape[1:], sides, strict=True)
+    ]
+    sizes, is_missing = np.float32(reduce(np.multiply.outer, lengths)), np.isnan(values)
+    if not is_missing.any():
+        return sums(values) / sizes
+    counts = sizes - sums(is_missing)
+    is_known = counts >= sizes * _least_share(counts / sizes)
+    return sums(np.where(is_missing, 0, values)) / np.where(is_known, counts, np.nan)
+
+
+def resampled(
+    values: np.ndarray, affine: np.ndarray, shape: tuple[int, ...], *, extend: bool = False
+) -> np.ndarray:
+    """(channel, *grid) values on another grid, whose voxels the `affine` takes to theirs.
+
+    They are first averaged over as many voxels as a new one spans. NaN is left out. Outside is NaN,
+    unless they are extended.
+    """
+    spans = np.abs(affine[:-1, :-1]).max(axis=1)
+    sides = (spans + 0.25).astype(int).clip(1, values.shape[1:])
+    values, to_blocks = block_means(np.asarray(values, "f"), sides), np.diag([*1 / sides, 1])
+    to_blocks[:-1, -1] = (1 / sides - 1) / 2
+    affine, is_known = to_blocks @ affine, ~np.isnan(values).any(axis=0)
+
+    def linear(field: np.ndarray) -> np.ndarray:
+        return ndimage.affine_transform(field, affine, 0, shape, np.float32, 1, "nearest")
+
+    found = np.stack([linear(np.where(is_known, channel, 0)) for channel in values])
+    if not is_known.all():
+        shares = linear(np.float32(is_known))
+        found /= np.where(shares >= _least_share(shares), shares, np.nan)
+    if not extend:
+        indices = np.indices(shape, np.float32, sparse=True)
+        for (*steps, first), length in zip(affine[:-1].tolist(), is_known.shape, strict=True):
+            along = first + sum(step * index for step, index in zip(steps, indices, strict=True))
+            found[:, (along < -0.5) | (along >= length - 0.5)] = np.nan
+    return found
+
+
+def determinant(columns: list[Any]) -> Any:
     """Of up to three (axis, …) columns, without a factorisation for each site."""
     orders = list(permutations(range(len(columns))))
     signs = np.linalg.det(np.eye(len(columns))[orders]).round().tolist()
-    return jnp.asarray(
-        sum(
-            sign * math.prod(column[row] for column, row in zip(columns, order, strict=True))
-            for sign, order in zip(signs, orders, strict=True)
-        )
+    return sum(
+        sign * math.prod(column[row] for column, row in zip(columns, order, strict=True))
+        for sign, order in zip(signs, orders, strict=True)
     )
 
 

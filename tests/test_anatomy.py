@@ -4,26 +4,32 @@ import itertools
 import json
 from pathlib import Path
 
+import jax
 import nibabel
 import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK
 import tifffile
+from numpyro import distributions as dist
+from numpyro.infer import Predictive
 from PIL import Image
-from scipy import ndimage
+from scipy import ndimage, stats
 from simulated_images import draw_shapes
 from simulated_scans import SHAPE, blobs, centred, dice, draw_scans, warped
 
 from grenander.workflow import (
     AnatomicalAtlas,
     InputError,
+    apply_map,
     fit_atlas,
+    fuse_labels,
     load_atlas,
     register_scans,
     write_registrations,
 )
-from grenander.workflow.anatomy import fit as fitting
+from grenander.workflow.anatomy import memory
+from grenander.workflow.anatomy.space import Space
 from grenander.workflow.cli import main
 from grenander.workflow.io.scans import open_scans
 
@@ -86,6 +92,92 @@ def test_masked_and_missing_voxels_do_not_count_and_a_stranger_is_named(atlas):
     assert "may not belong: image 4." in fit_atlas(images, mask=masks, seed=0).cautions[0]
 
 
+def test_the_template_is_missing_where_no_scan_shows_it():
+    images = draw_scans(range(12))[0]
+    near = np.array([ndimage.binary_dilation(image > 0.3, iterations=2) for image in images])
+    (template,) = fit_atlas(images, mask=near, seed=0).templates
+    assert np.isfinite(template[LABELS > 0]).all()
+    assert np.isnan(template[~ndimage.binary_dilation(LABELS > 0, iterations=5)]).all()
+
+
+def test_turned_and_shaded_scans_make_the_same_atlas():
+    y, x = centred(SHAPE)
+    images, labels = [], []
+    for seed in range(12):
+        turned = (x + 1j * y) * np.exp(1j * np.radians(45) * (seed % 3 - 1))
+        grey, own = warped(seed, turned.imag, turned.real)
+        images.append(
+            np.random.default_rng(seed).normal(grey * np.exp((-1) ** seed * x / 40), 0.02)
+        )
+        labels.append(own)
+    atlas = fit_atlas(np.array(images), model="flow", seed=0)
+    assert atlas.converged
+    for number, own in enumerate(labels):
+        there = np.indices(SHAPE) + atlas.scan_map(number)["displacement"].values
+        assert dice(LABELS, ndimage.map_coordinates(own, there, order=0)) > 0.85
+
+
+def test_overall_size_is_apart_from_shape(atlas):
+    image, _ = blobs(*np.array(centred(SHAPE)) / 0.85)
+    (found,) = register_scans(atlas, image, seed=0)
+    assert found.attrs["size"] == pytest.approx(0.85**2, rel=0.06)
+    assert found["jacobian"].values[LABELS > 0].mean() == pytest.approx(0.85**2, rel=0.06)
+    assert found["shape_jacobian"].values[LABELS > 0].mean() == pytest.approx(1, abs=0.03)
+
+
+def test_a_crop_and_inverted_grey_levels_change_no_volume(atlas):
+    (image,), _ = draw_scans([20])
+    volumes = [
+        register_scans(atlas, view, draws=4, seed=0)[0]["jacobian"].values[LABELS > 0].sum()
+        for view in (image, image[2:-1, 1:-3], 1 - image)
+    ]
+    np.testing.assert_allclose(volumes[1:], volumes[0], rtol=0.03)
+
+
+def test_samples_vary_as_the_scans_do(atlas):
+    def spreads(images):
+        centres = [ndimage.center_of_mass(image > 0.3) for image in images]
+        return np.r_[np.std(centres, axis=0), np.log(np.sum(images > 0.3, axis=(1, 2))).std()]
+
+    # Twelve scans in opposite pairs give a standard deviation to about 30%.
+    drawn, real = spreads(atlas.sample(200, seed=0)[0]), spreads(draw_scans(range(12))[0])
+    np.testing.assert_allclose(drawn, real, rtol=0.5, atol=0.01)  # an area of 1% is one pixel
+    table = atlas.variation(seed=0)
+    assert np.abs(np.log(table["samples"] / table["scans"])).max() < np.log(2)
+
+
+def test_noise_is_named_when_it_is_registered(atlas, tmp_path):
+    images = np.array([draw_scans([20])[0][0], np.random.default_rng(0).normal(size=SHAPE)])
+    summary = write_registrations(tmp_path, atlas=atlas, images=images, seed=0)
+    assert [problem[:20] for problem in summary["problems"]] == ["image 1 does not fit"]
+
+
+def test_a_scan_registers_to_a_plain_template_of_another_contrast(tmp_path):
+    (image,), (labels,) = draw_scans([20])
+    tifffile.imwrite(tmp_path / "template.tif", np.float32(GREY))
+    tifffile.imwrite(
+        tmp_path / "scan.tif", np.float32(np.interp(image, [0, 0.6, 1], [0.3, 1, 0.7]))
+    )
+    (found,) = register_scans(
+        tmp_path / "template.tif", tmp_path / "scan.tif", carry=labels, seed=0
+    )
+    assert dice(LABELS, labels) < 0.8 < 0.88 < dice(LABELS, found["carried"].values)
+
+
+def test_a_fit_takes_priors_and_a_resolution_and_gives_its_model_back():
+    images = np.kron(100 * draw_scans(range(4))[0], np.ones((2, 2)))
+    priors = {"noise": 7.0, "strain": dist.Uniform(0.2, 0.21)}
+    atlas = fit_atlas(images, priors=priors, resolution=2.04, iterations=3, draws=4, seed=0)
+    assert atlas.space.shape == (25, 28)
+    noise = np.sqrt(atlas.tree["scans/noise_variance"]) * atlas.level[1]
+    np.testing.assert_allclose(noise, 7, rtol=1e-4)
+    assert np.abs(atlas.tree["parameters/strain"] - 0.205).max() < 0.00501
+    sites = jax.eval_shape(Predictive(atlas.model, num_samples=1), jax.random.key(0))
+    assert sites["scan3/scan"].shape == (1, 1, 25, 28)
+    assert "strain" in sites
+    assert "scan3/noise" not in sites
+
+
 def test_minibatches_give_the_same_template(atlas):
     found = fit_atlas(draw_scans(range(12))[0], batch=4, seed=0)
     assert np.std(found.templates - atlas.templates) < 0.025
@@ -133,6 +225,20 @@ def test_pictures_of_other_sizes_depths_and_formats_make_one_atlas(tmp_path):
     maps = [np.array(Image.open(one)) for one in (tmp_path / "r").glob("*_carried.png")]
     assert len(maps) == 8
     assert min(dice(LABELS, one) for one in maps) > 0.85
+    fused = np.array(Image.open(tmp_path / "r/fused.png"))
+    np.testing.assert_array_equal(fused, stats.mode(maps).mode)
+    np.testing.assert_array_equal(fused, fuse_labels(maps))
+    for folder in "ar":
+        words = (
+            "atlas",
+            "apply",
+            tmp_path / folder / "s5_displacement.npy",
+            tmp_path / "labels/5.png",
+        )
+        run(*words, "--labels", "--out", tmp_path / f"{folder}.npy")
+        assert dice(LABELS, np.load(tmp_path / f"{folder}.npy")) > 0.85
+    with pytest.raises(InputError, match="is no map"):
+        apply_map(tmp_path / "r/s5_jacobian.npy", tmp_path / "labels/5.png")
 
 
 def save_volume(folder, seed):
@@ -192,6 +298,14 @@ def test_simpleitk_applies_our_maps_to_the_same_effect(tmp_path):
         point = template.TransformIndexToPhysicalPoint((7, 7, 5))
         np.testing.assert_allclose(
             inverse.TransformPoint(forward.TransformPoint(point)), point, atol=0.15
+        )
+        again = apply_map(
+            out / f"scan_{seed}_displacement.nii.gz", tmp_path / f"scan_{seed}.nii.gz"
+        )
+        assert np.quantile(np.abs(again.T - theirs), 0.999) < 1e-3 * ours.max()
+        fitted = transform(tmp_path / f"a/scan_{seed}_displacement.nii.gz")
+        np.testing.assert_allclose(
+            fitted.TransformPoint(point), forward.TransformPoint(point), atol=1
         )
         carried.append(
             np.asarray(nibabel.load(out / f"scan_{seed}_carried.nii.gz").dataobj)[..., 5]
@@ -273,8 +387,17 @@ def test_what_does_not_belong_is_named(tmp_path):
         fit_atlas(tmp_path)
 
 
+def test_fewer_scans_are_held_where_memory_is_short(monkeypatch):
+    scans = open_scans(np.zeros((3, 40, 40)))
+    monkeypatch.setattr(memory.sharing, "most_workers", lambda: 8)
+    free = memory.psutil.virtual_memory().available
+    assert memory.affordable_workers(Space.around(scans), scans)[0] == 8
+    monkeypatch.setattr(memory, "_A_WORKER", free / 3 / 40**2)
+    assert memory.affordable_workers(Space.around(scans), scans)[0] < 4
+
+
 def test_a_fit_that_cannot_fit_in_memory_is_refused_before_reading(monkeypatch):
-    monkeypatch.setattr(fitting, "_A_WORKER", 1e12)
+    monkeypatch.setattr(memory, "_A_WORKER", 1e12)
     with pytest.raises(InputError, match="GB of memory"):
         fit_atlas(np.zeros((3, 40, 40)))  # reading would find them blank
 
@@ -311,3 +434,12 @@ def test_registration_writes_a_report_and_spares_a_result(tmp_path):
     (tmp_path / "result.nc").touch()
     with pytest.raises(InputError, match="holds a result"):
         write_registrations(tmp_path, **options)
+
+
+def test_chains_that_disagree_and_a_restart_are_reported(atlas):
+    tree = atlas.tree.copy(deep=True)
+    tree["posterior/lp"].values[:] += 1000 * np.arange(4)[:, None]
+    tree["saem/truncations"].values[...] = 1
+    assert not atlas.cautions
+    assert "mix slowly" in AnatomicalAtlas(tree).cautions[0]
+    assert "restarted" in AnatomicalAtlas(tree).problems[0]

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from scipy import ndimage
 from simulated_images import draw_shapes
 from simulated_scans import blobs, centred, dice, draw_scans
 from simulated_tears import parted, texture
@@ -55,6 +56,17 @@ def test_an_anatomical_atlas_of_format_1():
     (found,) = register_scans(atlas, images, carry=own, draws=4, seed=0)
     assert dice(labels, found["carried"].values) > 0.9
     assert "8 scans" in atlas.report()
+
+
+@pytest.mark.slow
+def test_an_anatomical_atlas_of_format_2():
+    atlas = load_atlas(STORED / "anatomy-2.nc")
+    grey, labels = blobs(*centred(atlas.space.shape))
+    assert np.nanstd(atlas.templates[0] - grey) < 0.05
+    there = np.indices(labels.shape) + atlas.scan_map(1)["displacement"].values
+    assert dice(labels, ndimage.map_coordinates(draw_scans([1])[1][0], there, order=0)) > 0.85
+    assert atlas.model.args[2]["strain"].high == pytest.approx(0.3)
+    assert "Standard deviation of" in atlas.report()
 
 
 def test_a_fit_and_a_smoothing_of_format_1():

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from numpyro.infer import Predictive
 from simulated_images import SHAPES, SIDE, draw_shapes
+from simulated_scans import draw_scans
 from sklearn.metrics import adjusted_rand_score
 
-from grenander.inference.template import convergence
+from grenander.inference import convergence
 from grenander.inference.template.fit import Settings, fit_classes
 from grenander.models.template import Component, default_prior, image_model
 from grenander.models.template.defaults import make_splines
@@ -159,3 +160,22 @@ def test_a_trace_that_drifts_or_never_moves_has_not_settled():
     assert convergence.faults(steady) == []
     assert "misfit" in convergence.faults(steady | {"misfit": noise * np.linspace(1.2, 1, 120)})[0]
     assert "moved" in convergence.faults(steady | {"acceptance_rate": 0 * noise})[0]
+
+
+@pytest.mark.parametrize("last", [1, 11, 30])
+def test_a_jump_at_the_end_has_not_settled(last):
+    noise = np.exp(np.random.default_rng(0).normal(0, 0.01, 120))
+    jumping = noise * np.where(np.arange(120) < 120 - last, 1, 100)
+    trace = {"misfit": jumping, "shape_spread": noise, "acceptance_rate": 0.8 * noise}
+    assert "misfit" in convergence.faults(trace)[0]
+
+
+@pytest.mark.slow
+def test_random_labels_are_told_apart_only_by_chance():
+    errors = []
+    for seed in range(3):
+        images = draw_scans(range(24 * seed, 24 * seed + 48, 2))[0][:, ::2, ::2]
+        labels = np.random.default_rng(seed).permutation(24) % 2
+        atlas = fit_atlas(images, labels, components=1, modes=3, iterations=40, draws=4, seed=seed)
+        errors.append(atlas.validation_error)
+    assert np.mean(errors) > 0.5 - 2.5 * np.sqrt(0.25 / 72)

@@ -56,7 +56,9 @@ def _add_atlas(commands: Any) -> None:
         commands, "atlas fit", "Fit deformable templates to each class of images.", "DIR"
     )
     register = _command(commands, "atlas register", "Map new scans to an atlas and back.", "DIR2")
-    register.add_argument("atlas", type=Path, metavar="DIR", help="what atlas fit wrote")
+    register.add_argument(
+        "atlas", type=Path, metavar="DIR", help="what atlas fit wrote, or the file of a template"
+    )
     for parser in (fit, register):
         parser.add_argument(
             "images",
@@ -84,6 +86,12 @@ def _add_atlas(commands: Any) -> None:
     )
     fit.add_argument("--resume", action="store_true", help="go on from the checkpoint in DIR")
     fit.add_argument("--batch", type=int, metavar="N", help="scans an iteration (default: 64)")
+    fit.add_argument(
+        "--resolution",
+        type=float,
+        metavar="LENGTH",
+        help="of a flow's template (default: the scans')",
+    )
     fit.add_argument("--coordinator", metavar="HOST:PORT", help="of a fit on several machines")
     fit.add_argument("--rank", metavar="K/N", help="this is process K of N, counted from 0")
     fit.add_argument(
@@ -127,6 +135,13 @@ def _add_atlas(commands: Any) -> None:
     fit.add_argument(
         "--channels", action="store_true", help="the last axis holds channels (assumed if under 5)"
     )
+
+    apply = _command(
+        commands, "atlas apply", "Take another image through a saved map.", "FILE", seeded=False
+    )
+    apply.add_argument("saved_map", type=Path, metavar="MAP", help="a displacement or an inverse")
+    apply.add_argument("image", type=Path, metavar="IMAGE", help="where that map points")
+    apply.add_argument("--labels", action="store_true", help="it is a label map")
 
     classify = _command(
         commands,

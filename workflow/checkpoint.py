@@ -116,8 +116,9 @@ class Checkpoint:
         leaves, structure = _jax().tree.flatten(like)
         try:
             with np.load(self._states()[iteration]) as arrays:
-                return _jax().tree.unflatten(
-                    structure, [arrays[f"arr_{index}"] for index in range(len(leaves))]
-                )
+                loaded = [arrays[f"arr_{index}"] for index in range(len(leaves))]
         except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(f"{self.folder} is damaged. Start again with --overwrite.") from error
+        pairs = zip(loaded, leaves, strict=True)
+        numbers = [new.item() if type(old) in (int, float) else new for new, old in pairs]
+        return _jax().tree.unflatten(structure, numbers)

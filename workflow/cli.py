@@ -108,6 +108,11 @@ def _register(out: Path, **options: Any) -> None:
     )
 
 
+def _apply(progress: bool, **options: Any) -> None:
+    workflow.apply_map(**options)
+    print(f"Image: {options['out']}")
+
+
 def _classify(atlas: Path, images: Path, out: Path, overwrite: bool, progress: bool) -> None:
     from grenander.workflow.io.output import check_writable, write_table, written_together
     from grenander.workflow.result import load_tree
@@ -155,6 +160,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": _demo,
     "atlas fit": _fit_atlas,
     "atlas register": _register,
+    "atlas apply": _apply,
     "atlas classify": _classify,
     "atlas sample": _sample,
     "cutset compare": _compare,

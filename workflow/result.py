@@ -25,7 +25,7 @@ from grenander.workflow.io.paths import PathLike, existing_file, files_named
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest that can be read
 
 
 class Kind(NamedTuple):
@@ -142,6 +142,7 @@ class Result(Verdict):
     """What every fit returns. `tree` is all of it, in the form that ArviZ's functions take."""
 
     kind: ClassVar[str]
+    format_version: ClassVar[int] = 1  # that this kind is written in
 
     def __init__(self, tree: xr.DataTree) -> None:
         self.tree = tree
@@ -152,7 +153,7 @@ class Result(Verdict):
         tree = xr.DataTree.from_dict(groups)
         tree.attrs = {
             "kind": cls.kind,
-            "format_version": FORMAT_VERSION,
+            "format_version": cls.format_version,
             # netCDF attributes cannot be None, booleans or mappings.
             "settings": json.dumps(settings, default=lambda value: value.item()),
             "versions": json.dumps(library_versions()),

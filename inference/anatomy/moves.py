@@ -1,111 +1,108 @@
-"""One scan's deformation: steps towards its mode at some level of blur, and HMC."""
+"""One scan's deformation: steps towards its mode, and HMC."""
 
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from grenander.inference import hmc
-from grenander.models.anatomy import Anatomy, Flow, Structured
-from grenander.models.anatomy.curvature import gauss_newton
+from grenander.inference import gauss_newton, hmc
+from grenander.inference.gauss_newton import Point, Secants
+from grenander.models.anatomy import Anatomy, Flow, Structured, curvature
 from grenander.models.anatomy.model import potential
-from grenander.models.anatomy.statistics import Residuals, blurred
-from grenander.models.grid import interpolate
+from grenander.models.anatomy.patches import Appearance
 
-LEAPFROG_STEPS = 10
-PASSES_A_LEVEL = 2  # of `descend`, at each blur
 FIRST_STEP_SIZE = 0.12
-_DOUBT = 10.0  # of a blurred scan, or its shading would bend it into a poorer mode
-_DESCENT_STEPS, _MOMENTUM = 20, 0.8
+_DESCENT_STEPS = 8
+# Blurred structures that only look alike would lead to a poorer mode than the finest level finds.
+_COARSE_TRUST = np.float32(0.03)
 
 
 class View(NamedTuple):
-    """What every scan's move needs of the parameters."""
+    """What a scan's move needs of the parameters, at one resolution."""
 
-    anatomy: Anatomy  # with its template blurred
-    blur: Array
+    flow: Flow
+    anatomy: Anatomy
     whitener: Structured
-    curvature: Structured  # for each channel, of its sum of squares
-    scale: Structured  # a root of the inverse mass matrix
+    scale: Structured  # a root of the inverse curvature, which is also the inverse mass matrix
+
+    def potential(self, scan: Array, appearance: Appearance, deformation: Array) -> Array:
+        return potential(self.flow, self.anatomy, scan, self.whitener, appearance, deformation)
+
+
+def trust_in_search(flow: Flow) -> np.float32:
+    """A factor for the likelihood's weight, while a mode is sought at this resolution."""
+    return _COARSE_TRUST if flow.stride else np.float32(1)
 
 
 @jax.jit
-def keys_for(seed: Array, step: int, chain: int) -> tuple[Array, Array]:
-    """Two keys that do not depend on who runs the chain, or on what ran before."""
-    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), step), chain)
-    first, second = jax.random.split(key)
-    return first, second
-
-
-def _scale(whitener: Structured, curvature: Structured, noise_variance: Array) -> Structured:
+def view_of(flow: Flow, anatomy: Anatomy, precision: Array, deformation: Array) -> View:
+    """For scans near this deformation, with the `precision` of an `Appraisal`."""
+    whitener = anatomy.deformation_covariance.whitener()
     with jax.default_matmul_precision("highest"):
-        block, diagonal = (jnp.tensordot(1 / noise_variance, one, 1) for one in curvature[1:])
+        stiffness = curvature.stiffness(flow, anatomy, precision, flow.sources(deformation))
+        block, diagonal = curvature.gauss_newton(flow, stiffness)
         block += whitener.block.T @ whitener.block
     block += 1e-4 * jnp.diag(jnp.diag(block))  # or rounding could leave it indefinite
     root = Structured(whitener.coarse, block, diagonal + whitener.diagonal**2).whitener()
-    return root._replace(block=root.block.T)
+    return View(flow, anatomy, whitener, root._replace(block=root.block.T))
 
 
-@jax.jit
-def view_of(flow: Flow, anatomy: Anatomy, blur: Array) -> View:
-    sites = tuple(jnp.arange(side, dtype=float) for side in flow.template_shape)
-    anatomy = anatomy._replace(template=blurred(anatomy.template, sites, blur))
-    whitener = anatomy.deformation_covariance.whitener()
-    curvature = Structured(whitener.coarse, *gauss_newton(flow, anatomy.template))
-    scale = _scale(whitener, curvature, anatomy.noise_variance)
-    return View(anatomy, blur, whitener, curvature, scale)
+_is_unfolded = jax.jit(Flow.is_unfolded)
 
 
-@jax.jit
-def unfolded(flow: Flow, view: View, deformation: Array) -> Array:
+def unfolded(view: View, deformation: np.ndarray) -> np.ndarray:
     """Itself if it does not fold; otherwise shrunk, its fine terms most."""
-    factors = jnp.full(flow.size, 0.85).at[view.whitener.coarse].set(0.98)
-    return jax.lax.while_loop(
-        lambda one: ~flow.is_unfolded(one), lambda one: factors * one, jnp.nan_to_num(deformation)
-    )
+    deformation, factors = np.nan_to_num(deformation), np.full(view.flow.size, 0.85, np.float32)
+    factors[np.asarray(view.whitener.coarse)] = 0.98
+    while not _is_unfolded(view.flow, deformation):
+        deformation = deformation * factors
+    return deformation
 
 
 @jax.jit
-def descend(flow: Flow, view: View, scan: Array, start: Array) -> Array:
-    """By steps with momentum. A blurred scan is trusted as far as its own residuals allow."""
-    scan, anatomy = blurred(scan, flow.sites, view.blur), view.anatomy
-    own = Residuals.of(scan - interpolate(anatomy.template, flow.sources(start))).noise_variance()
-    anatomy = anatomy._replace(
-        noise_variance=jnp.where(view.blur.any(), _DOUBT * own, anatomy.noise_variance)
-    )
-    scale = _scale(view.whitener, view.curvature, anatomy.noise_variance)
+def descend(view: View, scan: Array, appearance: Appearance, start: Array) -> Array:
+    """Towards the mode, in coordinates that the view's curvature has made round."""
 
     def energy(white: Array) -> Array:
-        return potential(flow, anatomy, scan, view.whitener, start + scale @ white)
+        return view.potential(scan, appearance, start + view.scale @ white)
 
-    def attempt(_: int, held: tuple) -> tuple:
-        white, value, slope, speed, rate = held
-        move = _MOMENTUM * speed - rate * slope
-        taken = (white + move, *jax.value_and_grad(energy)(white + move), move, 1.15 * rate)
-        refused = (white, value, slope, 0 * speed, rate / 2)
-        return jax.tree.map(partial(jnp.where, taken[1] < value), taken, refused)
+    def look(white: Array, _: Array, before: Point) -> Point:
+        return gauss_newton.secant_point(white, *jax.value_and_grad(energy)(white), before)
 
-    zero = jnp.zeros_like(start)
-    first = (zero, jnp.asarray(jnp.inf, float), zero, zero, jnp.asarray(0.4, float))
-    return start + scale @ jax.lax.fori_loop(0, _DESCENT_STEPS + 1, attempt, first)[0]
+    found = gauss_newton.descend(
+        look, jnp.zeros_like(start), Secants.none(len(start)), jnp.ones(_DESCENT_STEPS)
+    )
+    return start + view.scale @ found.position
 
 
 @jax.jit
-def scattered(key: Array, view: View, mode: Array) -> Array:
+def scattered(key: Array, number: int, view: View, mode: Array) -> Array:
     """About as far from the mode as a draw. From the mode itself HMC would accept nothing."""
-    return mode + view.scale @ jax.random.normal(key, mode.shape)
+    return mode + view.scale @ jax.random.normal(jax.random.fold_in(key, ~number), mode.shape)
 
 
 @jax.jit
 def transition(
-    key: Array, flow: Flow, view: View, scan: Array, start: Array, step_size: Array, gain: Array
+    key: Array,
+    number: int,
+    view: View,
+    scan: Array,
+    appearance: Appearance,
+    start: Array,
+    step_size: Array,
+    gain: Array,
+    leapfrog_steps: int,
 ) -> tuple[Array, Array, hmc.HMCInfo]:
-    """HMC among the deformations that do not fold. Also the step size, tuned with this `gain`."""
-    energy = partial(potential, flow, view.anatomy, scan, view.whitener)
-    moved, info = hmc.step(key, energy, start, step_size, view.scale, LEAPFROG_STEPS)
-    valid = flow.is_unfolded(moved)
+    """HMC among the deformations that do not fold. Also the step size, tuned with this `gain`.
+
+    Each `number` has random numbers of its own, whoever runs it.
+    """
+    energy, key = partial(view.potential, scan, appearance), jax.random.fold_in(key, number)
+    moved, info = hmc.step(key, energy, start, step_size, view.scale, leapfrog_steps)
+    valid = view.flow.is_unfolded(moved)
     info = info._replace(acceptance_rate=info.acceptance_rate * valid)
     step_size = hmc.adapt_step_size(step_size, info.acceptance_rate, gain)
-    return jnp.where(valid, moved, start), step_size.clip(1e-3, 2.7 / LEAPFROG_STEPS), info
+    return jnp.where(valid, moved, start), step_size.clip(1e-3, 1.0), info

@@ -1,167 +1,252 @@
-"""Minibatch SAEM over scans that are read as they are needed.
+"""Scans that are read as they are needed, as a model for the SAEM loop at one resolution."""
 
-Passes towards each deformation's mode, from coarse to fine, give the start. HMC then takes over,
-and Γ is learned. All that an iteration does follows from the seed and the `Progress` before it.
-"""
-
-import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from grenander.inference import saem
 from grenander.inference.anatomy import moves, sharing
-from grenander.inference.template.convergence import LEAST_ITERATIONS
+from grenander.inference.convergence import Watched
 from grenander.models.anatomy import Anatomy, Flow
+from grenander.models.anatomy.appearance import Appraisal
+from grenander.models.anatomy.patches import Appearance
 from grenander.models.anatomy.prior import Prior
-from grenander.models.anatomy.statistics import Statistics, maximize, scan_statistics
+from grenander.models.anatomy.statistics import (
+    TemplateSums,
+    best_covariance,
+    best_template,
+    filled,
+    scan_statistics,
+)
 
-WATCHED = ("misfit", "shape_spread", "acceptance_rate", "divergences")
-_LEAST_HMC_PASSES = 8
+_LEAPFROG_STEPS = 7
+LEAST_PRESENCE = 0.25  # scans, that show a voxel of the template
 
 
-class Plan(NamedTuple):
-    scans: int
-    batches: int  # in a pass over them
-    blurs: np.ndarray  # (level, axis)
-    schedule: saem.Schedule  # of the iterations with HMC
+class Hidden(NamedTuple):
+    """A row for each of this process's scans. They change in place."""
+
+    modes: np.ndarray  # deformations, with the terms of the finest flow
+    draws: np.ndarray  # with those of the flow that HMC samples
+    step_sizes: np.ndarray
+    appearances: Appearance
+    misfits: np.ndarray
+    explained: np.ndarray
 
     @classmethod
-    def of(cls, count: int, batch: int, blurs: np.ndarray, iterations: int | None) -> Plan:
-        batches = math.ceil(count / batch)
-        iterations = iterations or max(LEAST_ITERATIONS, _LEAST_HMC_PASSES * batches)
-        return cls(count, batches, blurs, saem.Schedule(iterations, 2 * iterations // 3))
+    def at_rest(cls, scans: int, terms: int, sampled_terms: int, channels: int) -> Self:
+        gains = np.ones((scans, channels), np.float32)
+        appearances = Appearance(gains, 0 * gains, 0.1 * gains, gains[:, 0].copy())  # type: ignore[arg-type]
+        step_sizes = np.full(scans, moves.FIRST_STEP_SIZE, np.float32)
+        modes, draws = (np.zeros((scans, size), np.float32) for size in (terms, sampled_terms))
+        return cls(modes, draws, step_sizes, appearances, *np.zeros((2, scans)))
+
+    def appearance(self, row: int) -> Appearance:
+        return Appearance(*(column[row].copy() for column in self.appearances))
+
+    def note(self, row: int, appraisal: Appraisal) -> None:
+        for column, value in zip(self.appearances, appraisal.appearance, strict=True):
+            column[row] = value
+        self.misfits[row], self.explained[row] = appraisal.misfit, appraisal.explained
+
+
+class Statistics(NamedTuple):
+    """Means over scans."""
+
+    template: TemplateSums
+    squares: Any  # of the deformation's terms
+    moment: Any  # β βᵀ among the free terms
+    precision: Any  # of an `Appraisal`
+    squared_gain: Any
+    offset: Any
+    noise_variance: Any
+
+
+class Parameters(NamedTuple):
+    anatomy: Anatomy  # with the template of this resolution, and Γ among all terms
+    strains: np.ndarray  # see `best_covariance`
+    precision: np.ndarray  # the mean `Appraisal`'s, for the mass matrix
+
+
+class Scans(NamedTuple):
+    """`read(level, number)` gives one: (channel, *sites), standardised and posed."""
+
+    read: Callable[[int, int], np.ndarray]
+    batches: list[list[int]]
+    workers: int  # that may hold one each
 
     @property
-    def opening(self) -> int:
-        """Iterations before HMC."""
-        return len(self.blurs) * moves.PASSES_A_LEVEL * self.batches
-
-    @property
-    def total(self) -> int:
-        return self.opening + self.schedule.iterations
+    def size(self) -> int:
+        return sum(map(len, self.batches))
 
 
-class Progress(NamedTuple):
-    """The last three have a row for each of this process's scans, and change in place."""
-
-    done: np.ndarray  # iterations
-    state: saem.State
-    trace: np.ndarray  # (iteration, what is `WATCHED`)
-    deformations: np.ndarray
-    step_sizes: np.ndarray
-    misfits: np.ndarray
+class Stage(NamedTuple):
+    level: int
+    samples: bool  # by HMC; otherwise each scan moves towards its mode
+    schedule: saem.Schedule
+    is_repeat: bool = False  # it runs only if the stage before has not settled
 
 
-class _Means(NamedTuple):
-    """The model for `saem.update`. The hidden variables reach it as their statistics."""
+class Population:
+    """An iteration visits one batch. The hidden variables stay here, and only their sums travel."""
 
-    prior: Prior
-    scans: Array  # that Γ is learned from: modes would make it too small
+    def __init__(
+        self, levels: list[Flow], prior: Prior, scans: Scans, stage: Stage, hidden: Hidden
+    ) -> None:
+        self.flow, self.read = levels[stage.level], partial(scans.read, stage.level)
+        self.prior, self.scans, self.stage, self.hidden = prior, scans, stage, hidden
+        self.terms = levels[-1].terms_of(self.flow)
+        self._free = np.searchsorted(self.terms, prior.free)
+        self._deformations, self._columns = hidden.modes, self.terms
+        self._trust = moves.trust_in_search(self.flow)
+        if stage.samples:
+            self._deformations, self._columns = hidden.draws, np.arange(self.flow.size)
+            self._trust = np.float32(1)
+        self._is_rough, self._is_drawn = True, False  # the statistics that came last
+
+    def _zeros(self, anatomy: Anatomy) -> Statistics:
+        channels, *shape = anatomy.template.shape
+        patches = [-(-len(sites) // anatomy.patches.side) for sites in self.flow.sites]
+        projection, coverage = np.zeros((2, channels, *shape))
+        template = TemplateSums(projection, coverage, np.zeros(shape))
+        squares, moment = np.zeros(len(self.terms)), np.zeros((len(self._free),) * 2)
+        precision = np.zeros((channels, *patches))
+        return Statistics(template, squares, moment, precision, *np.zeros((3, channels)))
+
+    def anatomy(self, parameters: Parameters) -> Anatomy:
+        covariance = parameters.anatomy.deformation_covariance.among(self.terms)
+        return parameters.anatomy._replace(deformation_covariance=covariance)
+
+    def view(self, parameters: Parameters) -> moves.View:
+        still = np.zeros(self.flow.size, np.float32)
+        return moves.view_of(
+            self.flow, self.anatomy(parameters), self._trust * parameters.precision, still
+        )
+
+    def _summed_up(self, row: int, flow: Flow, anatomy: Anatomy, scan: np.ndarray) -> Statistics:
+        deformation, appearance = (
+            self._deformations[row, self._columns],
+            self.hidden.appearance(row),
+        )
+        sums, appraisal = jax.device_get(
+            scan_statistics(
+                flow, anatomy, self.prior.noise, scan, appearance, deformation, self._is_rough
+            )
+        )
+        self.hidden.note(row, appraisal)
+        gain, offset, noise_variance, _ = appraisal.appearance
+        moment = np.outer(deformation[self._free], deformation[self._free])
+        return Statistics(
+            sums, deformation**2, moment, appraisal.precision, gain**2, offset, noise_variance
+        )
+
+    def gathered(self, parameters: Parameters) -> Statistics:
+        """Those of the first batch as it stands, for `saem.init`."""
+
+        def visit(number: int, shared: tuple[Flow, Anatomy]) -> Statistics:
+            return self._summed_up(sharing.row_of(number), *shared, self.read(number))
+
+        shared, zeros = (self.flow, self.anatomy(parameters)), self._zeros(parameters.anatomy)
+        return sharing.mean_over_scans(
+            visit, self.scans.batches[0], shared, zeros, self.scans.workers
+        )
+
+    def _drift(self, batch: list[int]) -> np.ndarray:
+        """EM would be slow to bring the template to the mean shape, so burn-in hands it over."""
+        deformations = self._deformations
+        total = sharing.summed_over_processes(deformations.sum(axis=0, dtype=float))
+        drift, is_waiting = (
+            np.float32(total / self.scans.size),
+            ~np.isin(sharing.own_scans(self.scans.size), batch),
+        )
+        np.subtract(deformations, drift, deformations, where=is_waiting[:, None])
+        return drift[self._columns]
+
+    def simulate(
+        self, key: Array, _: Statistics, parameters: Parameters, clock: saem.Clock
+    ) -> tuple[Statistics, Watched]:
+        hidden, batches, samples = self.hidden, self.scans.batches, self.stage.samples
+        batch, is_first_visit = (
+            batches[clock.iteration % len(batches)],
+            clock.iteration < len(batches),
+        )
+        self._is_rough, self._is_drawn = (
+            bool(clock.iteration < self.stage.schedule.burn_in),
+            samples,
+        )
+        # Draws are left as they are: centring them would bias Γ, and can make their mean swing.
+        drift = self._drift(batch) if self._is_rough and not samples else np.float32(0)
+
+        def visit(number: int, view: moves.View) -> tuple[Statistics, np.ndarray]:
+            row, scan = sharing.row_of(number), jax.device_put(self.read(number))
+            deformation, appearance = self._deformations[row, self._columns], hidden.appearance(row)
+            rates = [1.0, 0.0]
+            if samples:
+                if is_first_visit and not self.stage.is_repeat:  # the search had less trust
+                    deformation = moves.descend(view, scan, appearance, deformation)
+                    deformation = moves.unfolded(
+                        view, moves.scattered(key, number, view, deformation)
+                    )
+                step_size, gain = hidden.step_sizes[row], clock.step_size / np.float32(2)
+                deformation, hidden.step_sizes[row], info = moves.transition(
+                    key,
+                    number,
+                    view,
+                    scan,
+                    appearance,
+                    deformation,
+                    step_size,
+                    gain,
+                    _LEAPFROG_STEPS,
+                )
+                rates = [float(info.acceptance_rate), float(info.diverging)]
+            else:
+                appearance = appearance._replace(weight=self._trust * appearance.weight)
+                deformation = moves.descend(view, scan, appearance, deformation)
+            self._deformations[row, self._columns] = moves.unfolded(
+                view, np.asarray(deformation) - drift
+            )
+            found = self._summed_up(row, view.flow, view.anatomy, scan)
+            return found, np.array([hidden.misfits[row] ** 2, *rates])
+
+        zeros = self._zeros(parameters.anatomy), np.zeros(3)
+        means, (squares, *rates) = sharing.mean_over_scans(
+            visit, batch, self.view(parameters), zeros, self.scans.workers
+        )
+        spread = shape_spread(self.prior, np.diag(means.moment))
+        return means, Watched(np.sqrt(squares), spread, *rates)
 
     def statistics(self, latent: Statistics) -> Statistics:
         return latent
 
-    def maximize(self, statistics: Statistics, parameters: Anatomy) -> Anatomy:
-        return maximize(self.prior, statistics, self.scans)
+    def maximize(self, statistics: Statistics, parameters: Parameters) -> Parameters:
+        anatomy, strains, _ = parameters
+        template = best_template(self.prior, statistics.template, self.scans.size, anatomy.template)
+        if self._is_rough:
+            # As with the mean shape, the scans' mean grey levels are handed over.
+            gain, offset = np.sqrt(statistics.squared_gain), statistics.offset
+            template = (gain * template.T + offset).T
+            template = filled(template, self.is_shown(statistics))
+        covariance = anatomy.deformation_covariance
+        if self._is_drawn:  # modes would make Γ too small
+            covariance, strains = best_covariance(
+                self.prior, self.terms, statistics.squares, statistics.moment, self.scans.size
+            )
+        anatomy = Anatomy(
+            np.float32(template), covariance, statistics.noise_variance, anatomy.patches
+        )
+        return Parameters(anatomy, strains, statistics.precision)
+
+    def is_shown(self, statistics: Statistics) -> np.ndarray:
+        """For each voxel of the template, whether any scan shows it."""
+        return statistics.template.presence * self.scans.size >= LEAST_PRESENCE
 
 
 def shape_spread(prior: Prior, squares: np.ndarray) -> np.ndarray:
-    """The size of the coarse terms, from their squares, where the prior expects 1."""
-    return np.sqrt(np.mean(squares / np.diag(np.asarray(prior.covariance.block)), axis=-1))
-
-
-class Population:
-    """`read` gives a scan by its number: (channel, *sites), standardised."""
-
-    def __init__(
-        self, seed: int, flow: Flow, prior: Prior, plan: Plan, read: Callable[[int], np.ndarray]
-    ) -> None:
-        self.seed, self.flow, self.prior, self.plan, self.read = seed, flow, prior, plan, read
-        # A term grows with the root of their number, and the statistics start from none.
-        self._schedule = plan.schedule._replace(radius=plan.schedule.radius * flow.size)
-        self.order = np.random.default_rng(seed).permutation(plan.scans)
-        first, zero = read(jax.process_index()), np.zeros(flow.size, np.float32)
-        template = np.zeros((len(first), *flow.template_shape), np.float32)
-        blank = Anatomy(*jax.device_put((template, prior.covariance, np.ones(len(first), "f"))))
-        self._like = jax.eval_shape(scan_statistics, flow, blank, first, zero)
-        means = sharing.mean_over_scans(
-            lambda scan, shared: scan_statistics(*shared, read(scan), zero),
-            self._batch(0),
-            (flow, blank),
-            self._like,
-        )
-        self._start = saem.init(self._model(0), means, blank)._replace(latent=None)
-
-    def _model(self, count: int) -> _Means:
-        return _Means(self.prior, jnp.asarray(count, float))
-
-    def _batch(self, iteration: int) -> list[int]:
-        return self.order[iteration % self.plan.batches :: self.plan.batches].tolist()
-
-    def beginning(self) -> Progress:
-        own = len(sharing.own_scans(self.plan.scans))
-        return Progress(
-            np.zeros((), int),
-            self._start,
-            np.zeros((self.plan.total, len(WATCHED))),
-            np.zeros((own, self.flow.size), np.float32),
-            np.full(own, moves.FIRST_STEP_SIZE, np.float32),
-            np.zeros(own),
-        )
-
-    def _iterate(self, progress: Progress) -> Progress:
-        plan, done, state = self.plan, int(progress.done), progress.state
-        level = min(done // (moves.PASSES_A_LEVEL * plan.batches), len(plan.blurs) - 1)
-        sampled = done - plan.opening
-        if sampled <= 0:  # the opening is all burn-in
-            state = state._replace(iteration=0 * state.iteration)
-        gain = np.float32(plan.schedule.step_size(state.iteration))
-        view = moves.view_of(self.flow, state.parameters, plan.blurs[level].astype(np.float32))
-        # EM would take very long to bring the template to the mean shape. Burn-in hands it over.
-        drift = np.zeros(self.flow.size, np.float32)
-        if gain == 1:
-            total = sharing.summed_over_processes(progress.deformations.sum(axis=0, dtype=float))
-            drift[:] = total / plan.scans
-            waiting = ~np.isin(sharing.own_scans(plan.scans), self._batch(done))
-            np.subtract(progress.deformations, drift, progress.deformations, where=waiting[:, None])
-
-        def visit(number: int, shared: tuple) -> tuple[Statistics, np.ndarray]:
-            (flow, view, anatomy), row = shared, number // jax.process_count()
-            scan, rates = self.read(number), np.zeros(2)
-            deformation = progress.deformations[row]
-            if sampled < 0:
-                deformation = moves.descend(flow, view, scan, deformation)
-            else:
-                key, other = moves.keys_for(np.uint32(self.seed), done, number)
-                if sampled < plan.batches:
-                    deformation = moves.unfolded(
-                        flow, view, moves.scattered(other, view, deformation)
-                    )
-                deformation, progress.step_sizes[row], info = moves.transition(
-                    key, flow, view, scan, deformation, progress.step_sizes[row], gain / 2
-                )
-                rates = np.array([info.acceptance_rate, info.diverging])
-            progress.deformations[row] = moves.unfolded(flow, view, np.asarray(deformation) - drift)
-            found = scan_statistics(flow, anatomy, scan, progress.deformations[row])
-            progress.misfits[row] = np.sqrt(np.mean(np.asarray(found.residuals.squares)))
-            return found, rates
-
-        means, rates = sharing.mean_over_scans(
-            visit, self._batch(done), (self.flow, view, state.parameters), (self._like, np.zeros(2))
-        )
-        model = self._model(plan.scans * (sampled >= 0))
-        state = saem.update(model, self._schedule, self._start, state, means)._replace(latent=None)
-        misfit = np.sqrt(means.residuals.squares.mean())
-        progress.trace[done] = misfit, shape_spread(self.prior, np.diag(means.moment)), *rates
-        return progress._replace(done=np.array(done + 1), state=state)
-
-    def run(self, progress: Progress) -> Iterator[Progress]:
-        """After each of the remaining iterations."""
-        while progress.done < self.plan.total:
-            progress = self._iterate(progress)
-            yield progress
+    """The size of the free terms, from their squares, where the prior expects 1."""
+    expected = prior.variances[prior.free] * prior.first_strains[0] ** 2
+    return np.sqrt(np.mean(squares / expected, axis=-1))

@@ -1,5 +1,6 @@
 """Scans shared out among threads, devices and processes, so that only their sums travel."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -16,7 +17,12 @@ def own_scans(count: int) -> range:
     return range(jax.process_index(), count, jax.process_count())
 
 
-def workers() -> int:
+def row_of(scan: int) -> int:
+    """Among its process's own."""
+    return scan // jax.process_count()
+
+
+def most_workers() -> int:
     return max(WORKERS, jax.local_device_count())
 
 
@@ -40,26 +46,43 @@ def summed_over_processes(values: np.ndarray) -> np.ndarray:
         return np.array(summed(shards).addressable_data(0)[0])
 
 
+def by_scan(count: int, rows: np.ndarray) -> np.ndarray:
+    """Every process's rows, in the order of the scans."""
+    if jax.process_count() == 1:
+        return rows
+    whole = np.zeros((count, *rows.shape[1:]))
+    whole[own_scans(count)] = rows
+    return summed_over_processes(whole.ravel()).reshape(whole.shape).astype(rows.dtype)
+
+
+def for_each_scan(function: Callable[[int], np.ndarray], count: int) -> np.ndarray:
+    """Stacked. Each process takes its own scans, and must have one."""
+    return by_scan(count, np.array(list(iterate_in_threads(function, own_scans(count)))))
+
+
 def mean_over_scans[Tree](
-    function: Callable[[int, Any], Tree], scans: Sequence[int], shared: Any, like: Tree
+    function: Callable[[int, Any], Tree],
+    scans: Sequence[int],
+    shared: Any,
+    totals: Tree,
+    workers: int,
 ) -> Tree:
-    """Of `function(scan, shared)`, which returns a tree `like` this one.
+    """Of `function(scan, shared)`, a tree of arrays that is added to the zeros of `totals`.
 
     Sums are in double precision, so that how the scans are shared out is lost in rounding.
     """
-    leaves, structure = jax.tree.flatten(like)
-    stops = np.cumsum([leaf.size for leaf in leaves])
-    total, devices = np.zeros(stops[-1]), jax.local_devices()
-    copies = [jax.device_put(shared, device) for device in devices] if devices[1:] else [shared]
+    devices = jax.local_devices() if jax.local_device_count() > 1 else [None]
+    copies = [jax.device_put(shared, device) for device in devices]
 
-    def visit(job: tuple[int, int]) -> list[np.ndarray]:
-        return jax.device_get(jax.tree.leaves(function(job[1], copies[job[0] % len(copies)])))
+    def visit(job: tuple[int, int]) -> Tree:
+        return function(job[1], copies[job[0] % len(copies)])
 
     mine = [scan for scan in scans if scan % jax.process_count() == jax.process_index()]
-    for found in iterate_in_threads(visit, enumerate(mine), workers()):
-        for part, leaf in zip(np.split(total, stops[:-1]), found, strict=True):
-            part += leaf.ravel()
-    means = np.split((summed_over_processes(total) / len(scans)).astype(np.float32), stops[:-1])
-    return jax.tree.unflatten(
-        structure, [one.reshape(leaf.shape) for one, leaf in zip(means, leaves, strict=True)]
+    for found in iterate_in_threads(visit, enumerate(mine), workers, workers + 1):
+        jax.tree.map(operator.iadd, totals, found)
+    return jax.tree.map(
+        lambda total: np.float32(summed_over_processes(total.ravel()) / len(scans)).reshape(
+            total.shape
+        ),
+        totals,
     )

@@ -82,7 +82,7 @@ class _Curves(NamedTuple):
 class _Plan(NamedTuple):
     """An attempt at the weights. The next is made if they are too uneven."""
 
-    count: int  # of proposals, for each chain
+    proposals: int  # for each chain
     is_sampled: bool = False  # whether only a sample of them is weighed
     improves: bool = False  # whether the parameters' proposal is improved first
 

@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array
 
 from grenander.inference import saem
+from grenander.inference.convergence import Watched
 from grenander.inference.diagnostics import CHAINS, Limits, chains_agree
 from grenander.inference.template.population import Hidden, Population
-from grenander.inference.template.runs import Run, Watched, watch
+from grenander.inference.template.runs import Run, watch
 from grenander.inference.template.transitions import hmc_transition
 from grenander.models.template import AtlasParameters
 from grenander.models.template.statistics import collapsed_log_likelihood, draw_parameters
@@ -91,9 +92,9 @@ def update_parameters(
 
 
 @jax.jit
-def _tick(key: Array, sweeps: int, tuning: bool) -> tuple[Array, Array, saem.Clock]:
+def _keys(key: Array, sweeps: int) -> tuple[Array, Array]:
     move_key, parameter_key = jax.random.split(jax.random.fold_in(key, sweeps))
-    return move_key, parameter_key, saem.Clock(jnp.array(sweeps, int), jnp.array(tuning, float))
+    return move_key, parameter_key
 
 
 class _Chain:
@@ -104,7 +105,8 @@ class _Chain:
         self.stride = jnp.asarray(np.float64(0.3))
 
     def sweep(self, *, tuning: bool) -> Watched:
-        move_key, parameter_key, clock = _tick(self.key, self.sweeps, tuning)
+        move_key, parameter_key = _keys(self.key, self.sweeps)
+        clock = saem.Clock(self.sweeps, float(tuning))
         self.sweeps += 1
         self.latent, info = saem.simulate(
             move_key, self.population, self.latent, self.parameters, clock

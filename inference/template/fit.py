@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from grenander.inference import saem
+from grenander.inference import convergence, saem
+from grenander.inference.convergence import Watched
 from grenander.inference.parallel import map_in_threads
-from grenander.inference.template import chains, convergence, validation
+from grenander.inference.template import chains, validation
 from grenander.inference.template.population import Population
-from grenander.inference.template.runs import Run, Watched, cluster, start_run
+from grenander.inference.template.runs import Run, cluster, start_run
 from grenander.inference.template.transitions import TRANSITIONS
 from grenander.models.padding import padded_count
 from grenander.models.template import AtlasPrior, Splines
@@ -91,7 +92,7 @@ def choose_components(key: Array, single: Run) -> int:
     def held_out(components: int) -> np.ndarray:
         run = start_run(population, components, cluster(images, components, _seed(key)))
         run = run.burn_in(jax.random.fold_in(key, components), _SEARCH_ITERATIONS)
-        return validation.held_out_log_likelihood(run, images, folds)
+        return validation.rough_held_out_log_likelihood(run, images, folds)
 
     chosen, best = 1, held_out(1)
     for components in ladder:
@@ -196,7 +197,9 @@ def fit_classes(
 
     images, folds, truth = validation.held_out_sample(runs, max(_VALIDATION_IMAGES // len(runs), 5))
     scores = each(
-        "Validating", lambda _, run: validation.held_out_log_likelihood(run, images, folds), runs
+        "Validating",
+        lambda key, run: validation.held_out_log_likelihood(key, run, images, folds),
+        runs,
     )
     held_out = np.stack(scores, axis=1)
     temperature = (

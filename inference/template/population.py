@@ -1,5 +1,6 @@
 """A population of images as a model for the SAEM loop."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,6 +18,11 @@ from grenander.models.template.statistics import Statistics, image_statistics, m
 
 BATCH_PIXELS = 8192  # worked on at a time: keeps their kernels in cache, and memory flat
 _COOLING = 0.85  # σ² falls no faster than this, which anneals the first registrations
+
+
+def cooling_iterations(noise_variance: float) -> int:
+    """How many it takes at least, from noise as large as the signal."""
+    return max(math.ceil(math.log(noise_variance, _COOLING)), 0)
 
 
 class Hidden(NamedTuple):

@@ -5,19 +5,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.scipy.linalg import solve_triangular
 
+from grenander.inference.gauss_newton import Point, dense_point, descend
 from grenander.models.template import Splines
 from grenander.models.template.curvature import gauss_newton
 from grenander.models.template.model import Whitened, potential
 
 # Gauss–Newton zigzags along curved valleys when residuals are large; these straighten its path.
 _MOMENTUM, _RELAXATION = 0.35, 0.85
-
-
-def _factor_and_solve(matrix: Array, vector: Array) -> tuple[Array, Array]:
-    root = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    return root, cho_solve((root, True), vector)
 
 
 class Registration(NamedTuple):
@@ -35,39 +31,27 @@ class Registration(NamedTuple):
         return solve_triangular(self.root.T, jnp.eye(len(self.mode)))
 
 
-class _Search(NamedTuple):
-    best: Registration
-    move: Array
-    noise_variance: Array
-
-
 def register(
     splines: Splines, component: Whitened, image: Array, start: Array, noise_variances: Array
 ) -> Registration:
-    """Gauss–Newton steps from `start`, one for each of `noise_variances`.
+    """Gauss–Newton steps from `start`, one for each of `noise_variances`."""
 
-    Falling variances anneal the search past local minima. While the variance stays the same, a
-    step that raises the energy is shortened and tried again.
-    """
-
-    def try_move(search: _Search, noise_variance: Array) -> tuple[_Search, None]:
-        heated, position = (
-            component._replace(noise_variance=noise_variance),
-            search.best.mode + search.move,
-        )
+    def look(position: Array, noise_variance: Array, _: Point) -> Point:
+        heated = component._replace(noise_variance=noise_variance)
         energy, gradient = jax.value_and_grad(potential, argnums=3)(
             splines, heated, image, position
         )
-        root, uphill = _factor_and_solve(gauss_newton(splines, heated, position), gradient)
-        move = _MOMENTUM * search.move - _RELAXATION * uphill
-        better = (noise_variance != search.noise_variance) | (energy < search.best.energy)
-        taken = _Search(Registration(position, energy, root), move, noise_variance)
-        refused = search._replace(move=0.35 * search.move)
-        return jax.tree.map(lambda new, old: jnp.where(better, new, old), taken, refused), None
+        return dense_point(position, energy, gradient, gauss_newton(splines, heated, position))
 
-    unset = Registration(start, jnp.array(jnp.inf), jnp.eye(len(start)))
-    search = _Search(unset, jnp.zeros_like(start), jnp.zeros(()))
-    return jax.lax.scan(try_move, search, noise_variances)[0].best
+    found = descend(
+        look,
+        start,
+        jnp.eye(len(start)),
+        noise_variances,
+        momentum=_MOMENTUM,
+        relaxation=_RELAXATION,
+    )
+    return Registration(found.position, found.energy, found.curvature)
 
 
 def annealing(noise_variance: Array, steps: int) -> Array:

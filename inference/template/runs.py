@@ -11,21 +11,13 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from grenander.inference import saem
+from grenander.inference.convergence import Watched
 from grenander.inference.hmc import HMCInfo
 from grenander.inference.template.population import Hidden, Mixture, Population, map_images, pick
 from grenander.inference.template.registration import register
 from grenander.models.template import AtlasParameters, Component
 
 _FIRST_STEP_SIZE = 0.2
-
-
-class Watched(NamedTuple):
-    """What convergence is judged on. Neither label switching nor a shared warp changes it."""
-
-    misfit: Array  # root mean square of image − warped template
-    shape_spread: Array  # of the deformations about their component's mean, in prior deviations
-    acceptance_rate: Array
-    divergences: Array
 
 
 @jax.jit
@@ -90,7 +82,7 @@ class Run(NamedTuple):
 
     def advance(self, key: Array, schedule: saem.Schedule) -> tuple[Run, Watched]:
         """Go on from here with a new schedule. Also gives what each iteration looked like."""
-        start = self.state._replace(iteration=0 * self.state.iteration)
+        start = self.state._replace(iteration=0)
         state, trace = saem.run(
             key,
             self.population,

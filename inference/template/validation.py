@@ -1,22 +1,21 @@
-"""Cross-validation at the cost of a few M-steps: the number of components, and honest odds.
-
-A fold is left out by taking its images' statistics away and maximising again. The other images
-keep their deformations, so no SAEM run is repeated.
-"""
+"""Cross-validation, for honest odds and for the number of components."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
 import numpy as np
+from jax import Array
 from scipy import optimize, special
 
 from grenander.inference import saem
 from grenander.inference.template.evidence import match
-from grenander.inference.template.runs import Run
+from grenander.inference.template.population import Population, cooling_iterations
+from grenander.inference.template.runs import Run, cluster, start_run
 from grenander.models.template import AtlasParameters, Splines
 
 FOLDS = 5
+_COOL_ITERATIONS = 16  # of a fold's fit, once its noise has had time to fall
 
 
 def _mixture_log_likelihood(
@@ -31,21 +30,46 @@ def _mixture_log_likelihood(
     return special.logsumexp(terms, axis=0)
 
 
-def held_out_log_likelihood(run: Run, images: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """Each image's log likelihood under the run, refitted without the run's own images of its fold.
+def _without(run: Run, fold: int) -> Population:
+    """Image i is in fold i mod `FOLDS`. A class of one image is never emptied."""
+    population = run.population
+    is_kept = (np.arange(len(population.images)) % FOLDS != fold) | (run.size == 1)
+    return replace(population, present=population.present * is_kept)
 
-    The run's image i is in fold i mod `FOLDS`. A class of one image is never emptied.
+
+def held_out_log_likelihood(
+    key: Array, run: Run, images: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
+    """Each image's log likelihood under a fit from scratch, which never saw the image's fold.
+
+    Nothing of the run may be kept: its deformations have shaped the other images like the fold's.
     """
-    population, state = run
-    own_folds = np.arange(len(population.images)) % FOLDS
+    weights, components = run.state.parameters
+    iterations = cooling_iterations(float(components.noise_variance.min())) + _COOL_ITERATIONS
     result = np.empty(len(images))
-    for fold in np.unique(folds):
-        kept = population.present * ((own_folds != fold) | (run.size == 1))
-        parameters = saem.init(
-            replace(population, present=kept), state.latent, state.parameters
-        ).parameters
+    for fold in np.unique(folds).tolist():
+        population = _without(run, fold)
+        is_kept, labels = np.asarray(population.present) > 0, np.zeros(len(population.images), int)
+        kept = np.asarray(population.images)[is_kept]
+        labels[is_kept] = cluster(kept, min(len(weights), len(kept)), fold)
+        fresh = start_run(population, len(weights), labels)
+        fresh = fresh.burn_in(jax.random.fold_in(key, fold), iterations)
         result[folds == fold] = _mixture_log_likelihood(
-            population.splines, parameters, images[folds == fold]
+            population.splines, fresh.state.parameters, images[folds == fold]
+        )
+    return result
+
+
+def rough_held_out_log_likelihood(run: Run, images: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """At the cost of an M-step a fold, as the other images keep their deformations.
+
+    It flatters the run, so it serves only to compare runs on the same images.
+    """
+    result = np.empty(len(images))
+    for fold in np.unique(folds).tolist():
+        refitted = saem.init(_without(run, fold), run.state.latent, run.state.parameters)
+        result[folds == fold] = _mixture_log_likelihood(
+            run.population.splines, refitted.parameters, images[folds == fold]
         )
     return result
 

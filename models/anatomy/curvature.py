@@ -1,34 +1,43 @@
-"""How a scan's sum of squares curves in its deformation, near no deformation."""
+"""How a scan's energy curves in its deformation, near no deformation."""
 
 from functools import reduce
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from grenander.models.anatomy.flow import Flow
+from grenander.models.anatomy.model import Anatomy
 from grenander.models.grid import interpolate
 from grenander.models.template.curvature import between_modes
 from grenander.models.template.splines import along_axes
 
 
-def gauss_newton(flow: Flow, template: Array) -> tuple[Array, Array]:
-    """For each channel: Jᵀ J among the coarse terms, and a stand-in for its diagonal.
+def stiffness(flow: Flow, anatomy: Anatomy, precision: Array, sources: Array) -> Array:
+    """(axis, axis, *node): the Gauss–Newton curvature in a node's displacement, lumped on it.
+
+    `precision` is that of an `Appraisal`.
+    """
+    strides, template = flow.strides.tolist(), anatomy.template
+    slopes = [jnp.gradient(template, axis=1 + axis) / side for axis, side in enumerate(strides)]
+    slopes = jnp.split(interpolate(jnp.concatenate(slopes), sources), len(slopes))
+    weights = anatomy.patches.at_sites(precision, slopes[0].shape)
+    products = [[(weights * first * second).sum(axis=0) for second in slopes] for first in slopes]
+    return along_axes(jnp.array(products), [hats.T for hats in flow.hats])
+
+
+def gauss_newton(flow: Flow, stiffness: Array) -> tuple[Array, Array]:
+    """Jᵀ J among the coarse terms, and a stand-in for its diagonal.
 
     That is what the diagonal would be if edges were everywhere as dense as where they are.
     """
-    sites, axes = flow.sources(jnp.zeros(flow.size)), range(len(flow.shape))
-    triples = zip(flow.hats, flow.modes, flow.coarse, strict=True)
-    modes = [hats @ waves[:, :count] for hats, waves, count in triples]
+    pulls = jnp.einsum("aa...->a...", stiffness).reshape(len(stiffness), -1)
+    typical = (pulls**2).sum(axis=1) / (pulls.sum(axis=1) + 1e-12)
     # Linear interpolation between the nodes damps the short waves.
-    damping = [(2 + np.cos(np.pi * np.arange(count) / count)) / 3 for count in flow.mode_shape[1:]]
-
-    def channel(values: Array) -> tuple[Array, Array]:
-        slopes = interpolate(jnp.stack([jnp.gradient(values, axis=one) for one in axes]), sites)  # type: ignore[misc]
-        pulls = along_axes(slopes**2, [one.T for one in flow.hats]).reshape(len(axes), -1)
-        typical = (pulls**2).sum(axis=1) / (pulls.sum(axis=1) + 1e-12)
-        diagonal = jnp.outer(typical, jnp.asarray(reduce(np.multiply.outer, damping)))
-        return between_modes(slopes[:, None] * slopes[None], modes), diagonal.ravel()
-
-    return jax.lax.map(channel, template)
+    norms = [
+        (2 + np.cos(np.pi * np.arange(modes.shape[1]) / len(modes))) / 3 * (modes**2).sum(axis=0)
+        for modes in flow.modes
+    ]
+    diagonal = jnp.outer(typical, reduce(jnp.kron, map(jnp.asarray, norms)))
+    pairs = zip(flow.modes, flow.coarse, strict=True)
+    return between_modes(stiffness, [modes[:, :count] for modes, count in pairs]), diagonal.ravel()

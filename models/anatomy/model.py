@@ -1,10 +1,12 @@
 """A scan as a template of voxels, read through an invertible deformation, plus noise."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
@@ -12,6 +14,7 @@ from jax.scipy.linalg import solve_triangular
 from numpyro import handlers
 
 from grenander.models.anatomy.flow import Flow
+from grenander.models.anatomy.patches import Appearance, Patches, PatchFit, draw_scan
 from grenander.models.grid import interpolate
 from grenander.models.tracing import MODEL_LOCK
 
@@ -32,6 +35,11 @@ class Structured(NamedTuple):
             .set(jnp.matmul(self.block, vector[self.coarse], precision="highest"))
         )
 
+    def among(self, terms: np.ndarray) -> Structured:
+        """Its rows and columns for these sorted terms, which include the coarse ones."""
+        coarse = np.searchsorted(terms, self.coarse).astype(np.int32)
+        return Structured(coarse, self.block, np.asarray(self.diagonal)[terms])  # type: ignore[arg-type]
+
     def whitener(self) -> Structured:
         """W with a lower triangular block, such that this matrix's inverse is Wᵀ W."""
         root = jnp.linalg.cholesky(self.block)
@@ -42,12 +50,13 @@ class Structured(NamedTuple):
 class Anatomy(NamedTuple):
     """A population's parameters."""
 
-    template: Array  # (channel, *template shape)
+    template: Any  # (channel, *template shape)
     deformation_covariance: Structured  # Γ
-    noise_variance: Array  # for each channel; that of white noise which would say as little
+    noise_variance: Any  # for each channel, in the usual scan
+    patches: Patches = Patches()
 
 
-class _Gaussian(dist.Distribution):
+class _WithEnergy(dist.Distribution):
     """Its `energy` leaves out the constants, which in a large scan would drown it in rounding."""
 
     def energy(self, value: Array) -> Array:
@@ -62,7 +71,7 @@ class _Gaussian(dist.Distribution):
         return found.reshape(value.shape[: -len(self.event_shape)])
 
 
-class _Deformation(_Gaussian):
+class _Deformation(_WithEnergy):
     support = dist.constraints.real_vector
     pytree_data_fields = ("whitener",)
 
@@ -81,47 +90,70 @@ class _Deformation(_Gaussian):
 
     def log_normaliser(self, value: Array) -> Array:
         coarse, block, diagonal = self.whitener
-        return jnp.log(diagonal.at[coarse].set(jnp.diag(block)) / _ROOT_TWO_PI).sum()
+        return jnp.log(jnp.asarray(diagonal).at[coarse].set(jnp.diag(block)) / _ROOT_TWO_PI).sum()
 
 
-class _Scan(_Gaussian):
+class _Scan(_WithEnergy):
     """NaN is missing."""
 
     support = dist.constraints.real
-    pytree_data_fields = ("centre", "spread")
+    pytree_data_fields = ("patches", "appearance", "template")
 
-    def __init__(self, centre: Array, variances: Array) -> None:
-        self.centre = centre
-        self.spread = jnp.expand_dims(jnp.sqrt(variances), range(1, centre.ndim))
-        super().__init__(event_shape=centre.shape)
+    def __init__(self, patches: Patches, appearance: Appearance, template: Array) -> None:
+        self.patches, self.appearance, self.template = patches, appearance, template
+        super().__init__(event_shape=template.shape)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        return dist.Normal(self.centre, self.spread).sample(key, sample_shape)
+        draw = partial(draw_scan, patches=self.patches, appearance=self.appearance)
+        keys = jax.random.split(key, math.prod(sample_shape))
+        drawn = jax.vmap(partial(draw, template=self.template))(keys)
+        return drawn.reshape(sample_shape + self.event_shape)
+
+    def _fit(self, value: Array) -> PatchFit:
+        return PatchFit.of(self.patches, self.appearance, self.template, value)
 
     def energy(self, value: Array) -> Array:
-        return jnp.sum((jnp.where(jnp.isnan(value), 0, value - self.centre) / self.spread) ** 2) / 2
+        return self._fit(value).energy(self.appearance.noise_variance)
 
     def log_normaliser(self, value: Array) -> Array:
-        return -jnp.sum(~jnp.isnan(value) * jnp.log(_ROOT_TWO_PI * self.spread))
+        return self._fit(value).log_normaliser(self.appearance.noise_variance)
 
 
 def scan_model(
-    flow: Flow, anatomy: Anatomy, scan: Array | None = None, whitener: Structured | None = None
+    flow: Flow,
+    anatomy: Anatomy,
+    scan: Array | None = None,
+    whitener: Structured | None = None,
+    appearance: Appearance | None = None,
 ) -> Array:
-    """Sites: `deformation`, and the (channel, *sites) `scan`, in which NaN is missing.
+    """Sites: `deformation`, the factor `unfolded`, and the (channel, *sites) `scan`.
 
-    Pass the covariance's `whitener` to spare a sampler its factorisation at every step.
+    NaN in the scan is missing. Pass the covariance's `whitener` to spare a sampler its
+    factorisation at every step. Without an `appearance` the scan has the template's grey levels.
     """
     law = _Deformation(whitener or anatomy.deformation_covariance.whitener())
-    mean = interpolate(anatomy.template, flow.sources(numpyro.sample("deformation", law)))
-    return numpyro.sample("scan", _Scan(mean, anatomy.noise_variance), obs=scan)
+    deformation = numpyro.sample("deformation", law)
+    numpyro.factor("unfolded", jnp.where(flow.is_unfolded(deformation), 0.0, -jnp.inf))
+    appearance = appearance or Appearance.plain(anatomy.noise_variance)
+    template = interpolate(anatomy.template, flow.sources(deformation))
+    with handlers.scale(scale=appearance.weight):
+        return numpyro.sample("scan", _Scan(anatomy.patches, appearance, template), obs=scan)
 
 
 def potential(
-    flow: Flow, anatomy: Anatomy, scan: Array, whitener: Structured, deformation: Array
+    flow: Flow,
+    anatomy: Anatomy,
+    scan: Array,
+    whitener: Structured,
+    appearance: Appearance,
+    deformation: Array,
 ) -> Array:
-    """−log p(scan, deformation | anatomy), less a constant."""
+    """−log p(scan, deformation), less a constant, if the deformation does not fold.
+
+    Whether it does is asked once at the end of a move, not at each of its steps.
+    """
     model = handlers.substitute(scan_model, {"deformation": deformation})
     with MODEL_LOCK:
-        sites = handlers.trace(model).get_trace(flow, anatomy, scan, whitener).values()
-    return jnp.asarray(sum(site["fn"].energy(site["value"]) for site in sites))
+        sites = handlers.trace(model).get_trace(flow, anatomy, scan, whitener, appearance)
+    likelihood = sites["scan"]["scale"] * sites["scan"]["fn"].energy(scan)
+    return sites["deformation"]["fn"].energy(deformation) + likelihood

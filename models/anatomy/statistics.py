@@ -1,97 +1,103 @@
-"""What a scan adds to the sufficient statistics, and the parameters that follow from their sums."""
+"""What a scan adds to the sufficient statistics, and the parameters that follow from their sums.
 
-from typing import NamedTuple
+K interpolates the template where a scan reads it. Kᵀ W K would take 14 numbers a voxel, so the
+M-step maximises a bound that touches the density at the present template, in which that matrix is
+lumped on its diagonal (De Pierro, 1995). Its fixed point is the density's maximum.
+"""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from scipy import ndimage
 
+from grenander.models.anatomy.appearance import Appraisal, appraise
 from grenander.models.anatomy.flow import Flow
 from grenander.models.anatomy.model import Anatomy, Structured
+from grenander.models.anatomy.patches import Appearance, by_channel, template_pull
 from grenander.models.anatomy.prior import BANDS, Prior
 from grenander.models.grid import interpolate, spread
-from grenander.models.template.splines import along_axes, gaussian_kernel
+from grenander.models.scales import ScalePrior
 
-_LEAST_VARIANCE = 1e-3  # of standardised scans
-_BORROWED = 0.02  # scans' worth of weight that a template's voxel takes from its neighbours
-_MOST_LEARNED = 0.3
-_TRUST = 1.5  # best on held-out training scans, from a flat optimum
+TEMPLATE_SD = 10.0  # of each voxel's prior, on standardised scans
+_ROUGH_PRECISION = 30.0  # of a scan's values, against which the template's prior is weak
 
 
-class Residuals(NamedTuple):
-    """Mean squares for each channel: of the residuals, and of their (axis, channel) steps."""
+class TemplateSums(NamedTuple):
+    """(channel, *template shape). The energy's bound is coverage × α² / 2 − projection × α."""
 
-    squares: Array
-    steps: Array
-
-    @classmethod
-    def of(cls, residuals: Array) -> Residuals:
-        def mean_square(values: Array) -> Array:
-            return jnp.nan_to_num(jnp.nanmean(values.reshape(len(values), -1) ** 2, axis=1))
-
-        steps = [jnp.diff(residuals, axis=axis) for axis in range(1, residuals.ndim)]
-        return cls(mean_square(residuals), jnp.stack(list(map(mean_square, steps))))
-
-    def noise_variance(self) -> Array:
-        """Theirs, times the number of voxels over which they are correlated."""
-        correlations = (1 - self.steps / (2 * self.squares[None] + 1e-12)).clip(0.01, 0.99)
-        reaches = jnp.sqrt(-jnp.pi / jnp.log(correlations)).clip(1)  # for a Gaussian correlation
-        return self.squares.clip(_LEAST_VARIANCE) * reaches.prod(axis=0) / _TRUST
-
-
-class Statistics(NamedTuple):
-    """Means over scans. K interpolates the template where a scan reads it."""
-
-    projection: Array  # Kᵀ y
-    coverage: Array  # Kᵀ 1
-    squares: Array  # of the deformation's terms
-    moment: Array  # β βᵀ among the coarse terms
-    residuals: Residuals
-
-
-def blurred(values: Array, sites: tuple[Array, ...], widths: Array) -> Array:
-    """(channel, *sites) under a Gaussian filter that leaves missing values out, and missing."""
-    kernels = [
-        gaussian_kernel(one, one, width + 1e-3) for one, width in zip(sites, widths, strict=True)
-    ]
-    seen = jnp.isfinite(values)
-    totals, counts = (along_axes(one, kernels) for one in (jnp.nan_to_num(values), 1.0 * seen))
-    return jnp.where(seen, totals / counts, jnp.nan)
+    projection: Any
+    coverage: Any
+    presence: Any  # Kᵀ 1 over the sites that have data
 
 
 @jax.jit
-def scan_statistics(flow: Flow, anatomy: Anatomy, scan: Array, deformation: Array) -> Statistics:
-    sources, coarse = flow.sources(deformation), deformation[anatomy.deformation_covariance.coarse]
-    values = jnp.concatenate([jnp.nan_to_num(scan), jnp.isfinite(scan[:1])])
-    sums = spread(flow.template_shape, sources, values)
-    residuals = Residuals.of(scan - interpolate(anatomy.template, sources))
-    return Statistics(sums[:-1], sums[-1:], deformation**2, jnp.outer(coarse, coarse), residuals)
+def scan_statistics(
+    flow: Flow,
+    anatomy: Anatomy,
+    noise: ScalePrior,
+    scan: Array,
+    appearance: Appearance,
+    deformation: Array,
+    is_rough: Array,
+) -> tuple[TemplateSums, Appraisal]:
+    """The patches' offsets take up changes of the template over many voxels, and slow EM down.
+
+    So `is_rough` sums leave the patches out, and lead to the mean of the scans.
+    """
+    sources, seen, patches = flow.sources(deformation), ~jnp.isnan(scan), anatomy.patches
+    values = interpolate(anatomy.template, sources)
+    appraisal, fit = appraise(patches, noise, appearance, values, scan)
+    appearance = appraisal.appearance
+    gain, offset = (by_channel(numbers, scan) for numbers in appearance[:2])
+    rough = gain * jnp.nan_to_num(scan - gain * values - offset), gain**2 * seen
+    precision = patches.at_sites(fit.template_precision(appearance), scan.shape)
+    exact = template_pull(patches, appearance, values, scan), precision * seen
+    parts = [
+        jnp.where(is_rough, _ROUGH_PRECISION * first, appearance.weight * second)
+        for first, second in zip(rough, exact, strict=True)
+    ]
+    sums = spread(flow.template_shape, sources, jnp.concatenate([*parts, seen[:1]]))
+    pull, coverage = jnp.split(sums[:-1], 2)
+    return TemplateSums(coverage * anatomy.template + pull, coverage, sums[-1]), appraisal
 
 
-def _covariance(prior: Prior, means: Statistics, count: Array) -> Structured:
-    coarse, block, diagonal = prior.covariance
-    totals, terms = (
-        jnp.bincount(prior.bands, one * ~prior.free, length=BANDS)
-        for one in (means.squares / diagonal, 1.0)
-    )
-    # Left to themselves, short waves would come to explain differences of grey level.
-    scales = 1 + (count / (count + prior.weight)).clip(0, _MOST_LEARNED) * (
-        totals - terms
-    ) / terms.clip(1)
-    diagonal *= scales[prior.bands]
-    block += count / (count + prior.weight + prior.free.sum()) * (means.moment - block)
-    free = jnp.outer(prior.free[coarse], prior.free[coarse])
-    return Structured(coarse, jnp.where(free, block, jnp.diag(diagonal[coarse])), diagonal)
+def best_template(prior: Prior, sums: TemplateSums, count: int, template: np.ndarray) -> np.ndarray:
+    """From the means of `count` scans' sums. Its prior is bounded about the present `template`."""
+    bound = 4 * (template.ndim - 1) * prior.smoothness
+    bends = np.stack([ndimage.laplace(channel, mode="nearest") for channel in template])
+    projection = count * sums.projection + bound * template + prior.smoothness * bends
+    return projection / (count * sums.coverage + bound + TEMPLATE_SD**-2)
 
 
-def maximize(prior: Prior, means: Statistics, count: Array) -> Anatomy:
-    """For `count` scans. Kᵀ K is lumped on its diagonal, so the template is a weighted mean."""
-    sums = jnp.concatenate([means.projection, means.coverage])
-    sites = tuple(jnp.arange(side, dtype=float) for side in sums.shape[1:])
-    for width, weight in ((1.0, _BORROWED), (max(sums.shape) / 10, 1e-2 * _BORROWED)):
-        sums += weight * blurred(sums, sites, jnp.full(len(sites), width))
-    return Anatomy(
-        sums[:-1] / (sums[-1:] + 1e-12),
-        _covariance(prior, means, count),
-        means.residuals.noise_variance(),
-    )
+def filled(template: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """Where it is not known, it goes on smoothly from where it is, as its prior would have it."""
+    if is_known.all():
+        return template
+    nearest = ndimage.distance_transform_edt(~is_known, return_distances=False, return_indices=True)
+    extended = template[:, *nearest]
+    return np.where(is_known, template, ndimage.uniform_filter(extended, (1, *[3] * is_known.ndim)))
+
+
+def best_covariance(
+    prior: Prior, terms: np.ndarray, squares: np.ndarray, moment: np.ndarray, count: int
+) -> tuple[Structured, np.ndarray]:
+    """Γ and its strains, from the mean `squares` of some `terms`, and β βᵀ among the free ones.
+
+    Octaves beyond those terms take the last one's strain.
+    """
+    is_free, bands = np.isin(terms, prior.free), prior.bands[terms]
+    white = squares / prior.variances[terms]
+
+    def strains_of(is_chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sums, sizes = (np.bincount(bands, is_chosen * part, BANDS) for part in (white, 1.0))
+        return prior.strain.mode(count * sums, count * sizes), sizes > 0
+
+    (strains, is_learned), (centres, _) = strains_of(~is_free), strains_of(is_free)
+    strains = np.where(is_learned, strains, centres)
+    strains[bands.max() :] = strains[bands.max()]
+    centre = np.diag(prior.variances[prior.free] * centres[prior.bands[prior.free]] ** 2)
+    block = (count * moment + prior.weight * centre) / (count + prior.weight)
+    return prior.covariance(strains, block), np.stack([strains, centres])

@@ -1,29 +1,33 @@
-"""A scan's map to an atlas of either kind, and draws of it."""
+"""A scan's map to an atlas of either kind or to a plain template, and draws of it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 from scipy import linalg
 
-from grenander.inference.anatomy import moves, registration
-from grenander.inference.diagnostics import CHAINS, rhat_and_ess
-from grenander.models.anatomy.flow import Flow, Warp
-from grenander.models.anatomy.prior import blurs
+from grenander.inference.anatomy import pose, registration
+from grenander.inference.anatomy.stages import sampled_level
+from grenander.inference.diagnostics import CHAINS
+from grenander.models.anatomy.flow import Warp
+from grenander.models.anatomy.prior import pyramid
 from grenander.models.errors import InputError
+from grenander.models.grid import block_means
 from grenander.models.robust import level_of
 from grenander.models.template import Splines
 from grenander.models.template.curvature import gauss_newton
 from grenander.models.template.model import whiten
-from grenander.workflow.anatomy.result import AnatomicalAtlas
-from grenander.workflow.anatomy.space import Space
+from grenander.workflow.anatomy.scan_map import ScanMap, node_weights, warp_of
+from grenander.workflow.anatomy.space import Space, read_values, standardised
+from grenander.workflow.anatomy.target import Target
 from grenander.workflow.atlas.result import Atlas
 from grenander.workflow.io.scan import Scan
 
-_warp = jax.jit(Flow.warp)
-_curvature = jax.jit(lambda splines, one, mode: gauss_newton(splines, whiten(splines, one), mode))
+_curvature = jax.jit(
+    lambda splines, component, mode: gauss_newton(splines, whiten(splines, component), mode)
+)
 
 
 @jax.jit
@@ -33,80 +37,88 @@ def _spline_warp(splines: Splines, deformation: jax.Array) -> Warp:
 
 
 class Alignment(NamedTuple):
-    mode: Warp
+    mode: ScanMap
     draws: Iterable[Warp]
     notes: dict[str, float]
 
 
-type Aligner = Callable[[int], Alignment]  # by the scan's number
+class Aligner(Protocol):
+    space: Space
+    grid: Scan  # on which maps to the template are given
+    weights: np.ndarray  # see `node_weights`
+    usual_explained: float  # the share of its variance that the template explains in a scan
+
+    def align(self, scan: Scan, mask: Scan | None, draws: int, seed: int) -> Alignment: ...
 
 
-def _by_flow(
-    atlas: AnatomicalAtlas, scans: list[Scan], masks: list[Scan] | None, draws: int, seed: int
-) -> Aligner:
-    space, anatomy = atlas.space, atlas.anatomy
-    flow = space.flow(scans[0], atlas.flow)
-    views = [
-        moves.view_of(flow, anatomy, one.astype("f")) for one in blurs(space.shape, space.voxel)
-    ]
+class FlowAligner:
+    def __init__(self, target: Target, like: Scan) -> None:
+        """Uneven curves are all `like` this one."""
+        self.target, self.space, self.grid = target, target.space, target.grid
+        self.weights = node_weights(target.flow, target.shown_template)
+        self.usual_explained = target.usual_explained
+        self._flow = self.space.flow(like, target.flow)
+        flows = pyramid(self._flow, self.space.voxel)
+        self._levels = registration.levels_of(flows, target.anatomy, target.noise)
+        self._sampled = sampled_level(flows)
+        if len(self.space.shape) > 1:
+            self._thumbnail = self.space.thumbnail(self.space.as_scan(), target.shown_template)
 
-    def align(number: int) -> Alignment:
-        values = space.resampled(scan := scans[number], masks[number] if masks else None)
-        features = space.features(values, level_of(values) if values.ndim > 2 else atlas.level)
-        if len(features) != len(anatomy.template):
-            raise InputError(f"{scan.name} has {len(values)} channels, unlike the atlas's scans.")
-        mode = registration.find_mode(flow, views, features)
-        found = registration.sample(seed, flow, views[-1], features, mode, draws)
-        rhat = rhat_and_ess(found.deformation[..., np.asarray(views[-1].whitener.coarse)])[0]
-        notes = {"acceptance_rate": found.acceptance_rate.mean(), "rhat": np.median(rhat)}
-        warps = (_warp(flow, one) for one in np.concatenate(found.deformation))
-        return Alignment(_warp(flow, mode), warps, notes)
+    def _posed(self, scan: Scan, mask: Scan | None) -> tuple[np.ndarray, np.ndarray]:
+        space, values = self.space, read_values(scan, mask)
+        if len(values) != len(self.target.anatomy.template):
+            raise InputError(f"{scan.name} has {len(values)} channels, unlike the template.")
+        if len(space.shape) == 1:
+            return np.eye(2), standardised(space.posed(scan, values, np.eye(2)), self.target.level)
+        own_pose = pose.find_pose(self._thumbnail, space.thumbnail(scan, values))
+        values = space.posed(scan, values, own_pose)
+        return own_pose, standardised(values, level_of(values))
 
-    return align
+    def align(self, scan: Scan, mask: Scan | None, draws: int, seed: int) -> Alignment:
+        own_pose, values = self._posed(scan, mask)
+        best, level = registration.find_mode(self._levels, values), self._levels[self._sampled]
+        values = block_means(values, level.flow.strides)
+        coarse = registration.mode_from(level, values, best.deformation[level.terms])
+        found = registration.sample(seed, coarse, draws)
+        deformations = registration.about(seed, best, coarse, level.terms, found)
+        notes = {
+            "explained": best.appraisal.explained,
+            "acceptance_rate": found.acceptance_rate.mean(),
+            "rhat": registration.typical_rhat(coarse, found),
+        }
+        warp = partial(warp_of, self._flow)
+        mode = ScanMap(self.space, self.space.placement(scan, own_pose), warp(best.deformation))
+        return Alignment(mode, map(warp, deformations), notes)
 
 
-def _by_splines(
-    atlas: Atlas, scans: list[Scan], masks: list[Scan] | None, draws: int, seed: int
-) -> Aligner:
+class SplineAligner:
     """To the component that fits best, with draws from Laplace's approximation."""
 
-    splines, components = jax.device_put((atlas.splines, atlas.components))
-    warp = partial(_spline_warp, splines)
+    def __init__(self, atlas: Atlas) -> None:
+        shape, self.atlas = atlas.splines.grid_shape, atlas
+        self.space = Space(shape, np.eye(len(shape) + 1), "array")
+        self.grid, self.weights = self.space.as_scan(), np.ones(shape)
+        self.usual_explained = 1 - float(max(part.noise_variance for part in atlas.components))
+        self._splines, self._components = jax.device_put((atlas.splines, atlas.components))
 
-    if masks or any(scan.shape != splines.grid_shape for scan in scans):
-        raise InputError(
-            f"This atlas takes whole images of shape {atlas.image_shape}. For masks or other"
-            " shapes, fit one with --model flow."
-        )
-    images = np.array([np.moveaxis(scan.read(), 0, -1) for scan in scans])
-    if images[0].size != np.prod(atlas.image_shape):
-        raise InputError(f"This atlas takes images of shape {atlas.image_shape}.")
-    found = atlas.register(images.reshape(-1, *atlas.image_shape))
-    chosen, modes = found["log_likelihood"].values.argmax(axis=1), found["deformation"].values
-
-    def align(number: int) -> Alignment:
-        mode = modes[number, best := int(chosen[number])]
-        root = linalg.cholesky(np.float64(_curvature(splines, components[best], mode)))
+    def align(self, scan: Scan, mask: Scan | None, draws: int, seed: int) -> Alignment:
+        atlas, image = self.atlas, np.moveaxis(scan.read(), 0, -1)
+        if mask or scan.shape != self.space.shape or image.size != np.prod(atlas.image_shape):
+            raise InputError(
+                f"This atlas takes whole images of shape {atlas.image_shape}. For masks or other"
+                " shapes, fit one with --model flow."
+            )
+        found = atlas.register(image := image.reshape(atlas.image_shape)).isel(image=0)
+        best = int(found["log_likelihood"].values.argmax())
+        mode = found["deformation"].values[best]
+        root = linalg.cholesky(np.float64(_curvature(self._splines, self._components[best], mode)))
         white = np.random.default_rng(seed).normal(size=(len(mode), CHAINS * draws))
         deformations = mode + linalg.solve_triangular(root, white).T
-        return Alignment(warp(mode), map(warp, deformations), {"component": best})
-
-    return align
-
-
-def space_of(atlas: Atlas | AnatomicalAtlas) -> Space:
-    if isinstance(atlas, AnatomicalAtlas):
-        return atlas.space
-    return Space(atlas.splines.grid_shape, np.eye(len(atlas.splines.grid_shape) + 1), "array")
-
-
-def aligner(
-    atlas: Atlas | AnatomicalAtlas,
-    scans: list[Scan],
-    masks: list[Scan] | None,
-    draws: int,
-    seed: int,
-) -> Aligner:
-    if isinstance(atlas, AnatomicalAtlas):
-        return _by_flow(atlas, scans, masks, draws, seed)
-    return _by_splines(atlas, scans, masks, draws, seed)
+        explained = 1 - np.mean((image - atlas.render(best, mode)) ** 2) / (image.var() + 1e-30)
+        warp = partial(_spline_warp, self._splines)
+        placed = ScanMap(
+            self.space, self.space.placement(scan, np.eye(len(scan.shape) + 1)), warp(mode)
+        )
+        return Alignment(
+            placed, map(warp, deformations), {"explained": explained, "component": best}
+        )

@@ -2,84 +2,119 @@
 
 import hashlib
 import threading
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
 from typing import IO
 
 import numpy as np
 from tqdm import tqdm
 
-from grenander.inference.anatomy import sharing
+from grenander.inference.anatomy import pose, sharing
+from grenander.inference.anatomy.pose import Thumbnail
 from grenander.inference.parallel import iterate_in_threads
+from grenander.models.anatomy import Flow
 from grenander.models.errors import InputError
+from grenander.models.grid import block_means
 from grenander.models.robust import level_of
-from grenander.workflow.anatomy.space import Space
+from grenander.workflow.anatomy.space import Space, read_values, standardised
 from grenander.workflow.io.scan import Scan
 
 _FEW_VALUES = 16
+_POSED_FIRST = 32  # scans, to whose mean all are then posed
 
 
-def _looks_labelled(scan: Scan) -> bool:
-    """A file with only a few values."""
-    return scan.form != "array" and len(np.unique(scan.read()[..., ::3])) <= _FEW_VALUES
-
-
-def by_scan(count: int, rows: np.ndarray) -> np.ndarray:
-    """Every process's rows, in the order of the scans."""
-    whole = np.zeros((count, *rows.shape[1:]))
-    whole[sharing.own_scans(count)] = rows
-    return sharing.summed_over_processes(whole.ravel()).reshape(whole.shape)
+def _require_one_kind(scans: Sequence[Scan], is_labelled: np.ndarray) -> None:
+    if 0 < is_labelled.sum() < len(scans):
+        odd = int(np.argmax(is_labelled == (is_labelled.mean() <= 0.5)))
+        kind = "a label map among images" if is_labelled[odd] else "an image among label maps"
+        raise InputError(
+            f"{scans[odd].name} does not belong: it is {kind}. Choose the files with a"
+            " pattern, such as 'folder/scan_*'."
+        )
 
 
 class Cohort:
+    """It checks the scans and takes their `digest`. Then `prepare` poses them for `read`."""
+
     def __init__(
         self,
         scans: Sequence[Scan],
         masks: Sequence[Scan | None],
         space: Space,
-        file: IO[bytes],
+        workers: int,
         *,
         progress: bool,
     ) -> None:
-        self._file, self._lock, self._own = file, threading.Lock(), sharing.own_scans(len(scans))
-        # A curve's height is part of its shape; a scanner's grey scale is not.
-        shared = None
-        if len(space.shape) == 1:
-            shared = level_of(np.array(list(map(space.resampled, scans, masks, strict=True))))
-
-        def prepare(number: int) -> tuple[np.ndarray, list[float]]:
-            scan = scans[number]._replace(read=cache(scans[number].read))
-            values = space.resampled(scan, masks[number])
-            level = level_of(values) if shared is None else shared
-            return space.features(values, level), [*level, _looks_labelled(scan)]
-
-        digest, rows = hashlib.sha256(), list[list[float]]()
-        prepared = iterate_in_threads(prepare, self._own)
-        for features, row in tqdm(
-            prepared, "Reading", len(self._own), disable=not progress, delay=2
-        ):
-            if rows and features.shape != self._shape:
-                name = scans[self._own[len(rows)]].name
+        self.scans, self.masks, self.space = scans, masks, space
+        self._own, self._workers, self._progress = sharing.own_scans(len(scans)), workers, progress
+        self._lock, self._are_curves = threading.Lock(), len(space.shape) == 1
+        self._thumbnails = dict[int, Thumbnail]()
+        digest, is_labelled = hashlib.sha256(), list[bool]()
+        for number, own_digest, channels, has_few_values in self._each("Reading", self._look_at):
+            if is_labelled and channels != self.channels:
+                name = scans[number].name
                 raise InputError(f"{name} does not belong: it has another number of channels.")
-            self._shape: tuple[int, ...] = features.shape
-            content = features.astype(np.float32).tobytes()
-            file.write(content)
-            digest.update(content + np.array(row).tobytes())
-            rows.append(row)
-        self.digest, self._bytes = digest.hexdigest(), len(content)
-        table = by_scan(len(scans), np.array(rows))
-        self.level = np.median(table[:, :2], axis=0)
-        if 0 < table[:, 2].sum() < len(scans):
-            odd = table[:, 2] == (table[:, 2].mean() <= 0.5)
-            kind = (
-                "a label map among images" if table[odd, 2].all() else "an image among label maps"
-            )
-            raise InputError(
-                f"{scans[odd.argmax()].name} does not belong: it is {kind}. Choose the files with a"
-                " pattern, such as 'folder/scan_*'."
-            )
+            self.channels: int = channels
+            digest.update(own_digest)
+            is_labelled.append(has_few_values)
+        self.digest = digest.hexdigest()
+        _require_one_kind(scans, sharing.by_scan(len(scans), np.array(is_labelled)))
 
-    def __call__(self, number: int) -> np.ndarray:
+    def _each[Result](self, label: str, job: Callable[[int], Result]) -> Iterable[Result]:
+        results = iterate_in_threads(job, self._own, self._workers, self._workers)
+        return tqdm(results, label, len(self._own), disable=not self._progress, delay=2)
+
+    def _look_at(self, number: int) -> tuple[int, bytes, int, bool]:
+        scan = self.scans[number]
+        whole = scan.read()
+        values = read_values(scan._replace(read=lambda: whole), self.masks[number])
+        if not self._are_curves:
+            self._thumbnails[number] = self.space.thumbnail(scan, values)
+        digest = hashlib.sha256(np.ascontiguousarray(values).data)
+        digest.update(scan.affine.tobytes())
+        has_few_values = scan.form != "array" and len(np.unique(whole[..., ::3])) <= _FEW_VALUES
+        return number, digest.digest(), len(values), has_few_values
+
+    def _find_poses(self) -> np.ndarray:
+        count = len(self.scans)
+        if self._are_curves:  # their flow takes up shifts and stretches
+            return np.tile(np.eye(2), (count, 1, 1))
+        first = min(count, max(_POSED_FIRST, self._own.step))
+        own = zip(*(self._thumbnails[number] for number in sharing.own_scans(first)), strict=True)
+        values, affines = (sharing.by_scan(first, np.array(rows)) for rows in own)
+        thumbnails = list(map(Thumbnail, values, affines, strict=True))
+        like = min(thumbnails, key=lambda thumbnail: np.linalg.det(thumbnail.affine))
+        template, poses = pose.mean_thumbnail(thumbnails, like)
+        guesses = [*poses, *[None] * (count - first)]
+        return pose.centred(pose.find_poses(template, self._thumbnails.__getitem__, guesses))
+
+    def _posed(self, number: int) -> np.ndarray:
+        scan = self.scans[number]
+        return self.space.posed(scan, read_values(scan, self.masks[number]), self.poses[number])
+
+    def prepare(self, levels: Sequence[Flow], file: IO[bytes]) -> None:
+        """Finds the `poses` and the usual grey `level`, and keeps each scan at each of `levels`."""
+        self.poses, self._file, shared = self._find_poses(), file, None
+        if self._are_curves:  # a curve's height is part of its shape; a scanner's grey scale is not
+            shared = level_of(np.array(list(map(self._posed, range(len(self.scans))))))
+
+        def pyramid_of(number: int) -> tuple[np.ndarray, list[np.ndarray]]:
+            values = self._posed(number)
+            level = level_of(values) if shared is None else shared
+            return level, [
+                block_means(standardised(values, level), flow.strides) for flow in levels
+            ]
+
+        grey_levels = []
+        for level, parts in self._each("Posing", pyramid_of):
+            grey_levels.append(level)
+            file.writelines(part.tobytes() for part in parts)
+        self._shapes = [part.shape for part in parts]
+        self._starts = np.cumsum([0] + [part.nbytes for part in parts]).tolist()
+        self.level = np.median(sharing.by_scan(len(self.scans), np.array(grey_levels)), axis=0)
+
+    def read(self, level: int, number: int) -> np.ndarray:
+        start, stop = self._starts[level : level + 2]
         with self._lock:
-            self._file.seek(self._own.index(number) * self._bytes)
-            return np.frombuffer(self._file.read(self._bytes), np.float32).reshape(self._shape)
+            self._file.seek(sharing.row_of(number) * self._starts[-1] + start)
+            content = self._file.read(stop - start)
+        return np.frombuffer(content, np.float32).reshape(self._shapes[level])

@@ -1,79 +1,44 @@
 """From scans to an anatomical atlas."""
 
-import math
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
-import psutil
-import xarray as xr
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from grenander.inference.anatomy import moves, registration, sharing
-from grenander.inference.anatomy.population import WATCHED, Plan, Population, Progress, shape_spread
-from grenander.inference.diagnostics import CHAINS
-from grenander.models.anatomy.prior import blurs, default_prior, node_counts
+from grenander.inference.anatomy import sharing
+from grenander.inference.anatomy.population import Scans
+from grenander.inference.anatomy.stages import Fit, Progress, random_batches
+from grenander.models.anatomy.prior import default_prior, pyramid
 from grenander.models.errors import InputError
-from grenander.workflow.anatomy.cohort import Cohort, by_scan
-from grenander.workflow.anatomy.result import AnatomicalAtlas, parameter_group
+from grenander.workflow.anatomy import tree
+from grenander.workflow.anatomy.cohort import Cohort
+from grenander.workflow.anatomy.memory import affordable_workers
+from grenander.workflow.anatomy.result import AnatomicalAtlas
 from grenander.workflow.anatomy.space import Space
 from grenander.workflow.checkpoint import Checkpoint
 from grenander.workflow.io.scan import Scan
+from grenander.workflow.priors import check_priors, encoded
 
 _BATCH, _DRAWS = 64, 25
 _SAVED_EVERY = 10  # iterations at most; otherwise after each pass
-# Bytes, the last two for each voxel; with room to spare over the peaks seen on volumes.
-_LIBRARIES, _SHARED, _A_WORKER = 1e9, 250, 400
 
 
-def memory_needed(space: Space, count: int, channels: int) -> float:
-    """Bytes. A scan's own state is its deformation, and a copy of it for the checkpoint."""
-    terms = len(space.shape) * math.prod(node_counts(space.shape, space.voxel))
-    voxels = math.prod(space.shape) * channels
-    states = 8 * terms * len(sharing.own_scans(count))
-    return _LIBRARIES + voxels * (_SHARED + _A_WORKER * sharing.workers()) + states
-
-
-def _require_memory(needed: float) -> None:
-    free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
-    if needed > free:
-        raise InputError(
-            f"The fit needs about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are"
-            " free. Crop the scans, or resample them to larger voxels."
-        )
-
-
-def _run(population: Population, checkpoint: Checkpoint, *, progress: bool) -> Progress:
-    plan, state = population.plan, population.beginning()
-    saved = by_scan(jax.process_count(), np.array([checkpoint.latest()]))
+def _run(fit: Fit, checkpoint: Checkpoint, *, progress: bool) -> Progress:
+    state, total = fit.beginning(), fit.firsts[-1]
+    saved = sharing.by_scan(jax.process_count(), np.array([checkpoint.latest()]))
     if start := int(saved.min()):
         state = checkpoint.load(start, state)
-    with tqdm(desc="Fitting", total=plan.total, initial=start, disable=not progress) as bar:
-        for state in population.run(state):  # noqa: B020
-            done = int(state.done)
-            if done % min(plan.batches, _SAVED_EVERY) == 0 or done == plan.total:
-                checkpoint.save(done, state)
-            bar.update()
+    with tqdm(desc="Fitting", total=total, initial=start, disable=not progress) as bar:
+        for state in fit.run(state):  # noqa: B020
+            if state.done % min(len(fit.scans.batches), _SAVED_EVERY) == 0 or state.done == total:
+                checkpoint.save(state.done, state)
+            bar.update(state.done - bar.n)
     return state
-
-
-def _chains(population: Population, state: Progress, draws: int) -> dict[str, xr.Dataset]:
-    """A check of the sampler, on the first scan."""
-    flow, scan = population.flow, population.read(jax.process_index())
-    view = moves.view_of(flow, state.state.parameters, population.plan.blurs[-1].astype("f"))
-    mode = moves.unfolded(flow, view, moves.descend(flow, view, scan, state.deformations[0]))
-    found = registration.sample(population.seed, flow, view, scan, np.asarray(mode), draws)
-    coarse = np.asarray(population.prior.covariance.coarse)
-    spread = shape_spread(population.prior, found.deformation[..., coarse] ** 2)
-    dims, index = ("chain", "draw"), {"chain": np.arange(CHAINS), "draw": np.arange(draws)}
-    stats = {name: (dims, getattr(found, name)) for name in ("acceptance_rate", "diverging")}
-    return {
-        "posterior": xr.Dataset({"lp": (dims, found.lp), "shape_spread": (dims, spread)}, index),
-        "sample_stats": xr.Dataset(stats, index),
-    }
 
 
 def fit_anatomy(
@@ -85,43 +50,41 @@ def fit_anatomy(
     iterations: int | None,
     batch: int | None,
     draws: int | None,
+    resolution: float | None,
+    priors: Mapping[str, Any],
     seed: int,
     progress: bool,
 ) -> AnatomicalAtlas:
     """See `fit_atlas`. Under `jax.distributed`, every process calls it with all the scans."""
-    batch, draws = batch or _BATCH, draws or _DRAWS
     if len(scans) < max(2, jax.process_count()):
         raise InputError("An atlas needs two scans or more, and one for each process.")
-    space, progress = Space.around(scans), progress and jax.process_index() == 0
-    channels = 1 if scans[0].form == "nifti" else len(scans[0].read())
-    _require_memory(needed := memory_needed(space, len(scans), channels))
-    plan = Plan.of(len(scans), batch, blurs(space.shape, space.voxel), iterations)
-    settings = {
+    check_priors(priors, ("noise", "strain"), ())
+    if priors.get("noise") == 0:
+        raise InputError("noise cannot be held at 0.")
+    space, progress = Space.around(scans, resolution), progress and jax.process_index() == 0
+    workers, needed = affordable_workers(space, scans)
+    batches = random_batches(seed, len(scans), batch := batch or _BATCH)
+    settings: dict[str, Any] = {
         "model": "flow",
-        "iterations": plan.schedule.iterations,
+        "iterations": iterations,
         "batch": batch,
-        "draws": draws,
+        "draws": draws or _DRAWS,
+        "resolution": resolution,
+        "priors": {name: encoded(prior) for name, prior in priors.items()},
         "seed": seed,
     }
     with tempfile.TemporaryFile() as file, jax.enable_x64(False), threadpool_limits(1, "blas"):
-        cohort = Cohort(scans, masks, space, file, progress=progress)
-        flow = space.flow(scans[0])
-        sites = [np.asarray(one).tolist() for one in flow.sites if scans[0].positions is not None]
-        checkpoint.claim(settings | {"data": [cohort.digest, space.affine.tolist(), sites]})
+        cohort = Cohort(scans, masks, space, workers, progress=progress)
+        levels = pyramid(space.flow(scans[0]), space.voxel)
+        places = None if scans[0].positions is None else scans[0].positions.tolist()
+        checkpoint.claim(settings | {"data": [cohort.digest, space.affine.tolist(), places]})
         if progress:
             print(f"The fit needs about {needed / 1e9:.1f} GB of memory.", file=sys.stderr)
-        population = Population(seed, flow, default_prior(flow, space.voxel), plan, cohort)
-        state = _run(population, checkpoint, progress=progress)
-        groups = _chains(population, state, draws)
-        groups["parameters"] = parameter_group(space, flow, state.state.parameters, cohort.level)
-    trace = {name: ("iteration", one) for name, one in zip(WATCHED, state.trace.T, strict=True)}
-    groups["saem"] = xr.Dataset(
-        trace | {"truncations": int(state.state.truncations)},
-        {"iteration": np.arange(plan.total) - plan.opening},
-    )
-    groups["scans"] = xr.Dataset(
-        {"misfit": ("scan", by_scan(len(scans), state.misfits))},
-        {"scan": [one.name for one in scans]},
-        {"left_out": "\n".join(left_out)},
-    )
-    return AnatomicalAtlas.from_groups(groups, settings)
+        cohort.prepare(levels, file)
+        prior = default_prior(levels[-1], space.voxel, priors, cohort.level[1])
+        fit = Fit(seed, levels, prior, Scans(cohort.read, batches, workers), iterations)
+        groups = tree.groups_of(
+            cohort, fit, _run(fit, checkpoint, progress=progress), settings["draws"]
+        )
+    groups["scans"].attrs["left_out"] = "\n".join(left_out)
+    return AnatomicalAtlas.from_groups(groups, settings | {"iterations": fit.iterations})

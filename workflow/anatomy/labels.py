@@ -1,13 +1,43 @@
-"""Label maps under a change of grid."""
+"""Images and label maps, read between their voxels."""
 
 import math
+from collections.abc import Iterable
 from itertools import product
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from grenander.models.errors import InputError
-from grenander.workflow.anatomy.space import is_inside
 from grenander.workflow.io.scan import Scan
+
+
+def is_inside(shape: tuple[int, ...], indices: np.ndarray) -> np.ndarray:
+    """Within half a voxel of the outermost ones, as ITK has it."""
+    pairs = zip(indices, shape, strict=True)
+    return np.all([(along >= -0.5) & (along < side - 0.5) for along, side in pairs], axis=0)
+
+
+class Interpolator:
+    """Linear, of (channel, *grid) without its NaN. Outside is 0, unless they are extended."""
+
+    def __init__(self, values: np.ndarray, *, extend: bool) -> None:
+        self._values, self._extend = np.nan_to_num(np.float32(values)), extend
+        self._known = np.float32(np.isfinite(values)) if np.isnan(values).any() else None
+
+    def __call__(self, indices: np.ndarray) -> np.ndarray:
+        def linear(channels: np.ndarray) -> np.ndarray:
+            options: Any = {"output": np.float32, "order": 1, "mode": "nearest"}
+            return np.stack(
+                [ndimage.map_coordinates(field, indices, **options) for field in channels]
+            )
+
+        found = linear(self._values)
+        if self._known is not None:
+            shares = linear(self._known)
+            found /= np.where(shares > 0.5, shares, np.nan)
+        return found if self._extend else found * is_inside(self._values.shape[1:], indices)
 
 
 def read_label_map(scan: Scan) -> np.ndarray:
@@ -40,3 +70,31 @@ def carried(labels: np.ndarray, indices: np.ndarray, *, extend: bool) -> np.ndar
     ]
     best = np.take_along_axis(np.array(found), np.argmax(votes, axis=0)[None], 0)[0]
     return best if extend else best * is_inside(labels.shape, indices)
+
+
+class Votes:
+    """For each label, how many of the maps so far have it at each voxel."""
+
+    def __init__(self) -> None:
+        self._counts: dict[Any, np.ndarray] = {}
+
+    def add(self, labels: np.ndarray) -> None:
+        if any(counts.shape != labels.shape for counts in self._counts.values()):
+            raise InputError("Label maps that are fused must be on one grid.")
+        for label in np.unique(labels):
+            counts = self._counts.setdefault(label, np.zeros(labels.shape, np.uint16))
+            counts += labels == label
+
+    def winners(self) -> np.ndarray:
+        """A tie goes to the lowest label."""
+        if not (labels := sorted(self._counts)):
+            raise InputError("There are no label maps to fuse.")
+        return np.array(labels)[np.argmax([self._counts[label] for label in labels], axis=0)]
+
+
+def fuse_labels(label_maps: Iterable[ArrayLike]) -> np.ndarray:
+    """The most common label at each voxel, of maps on one grid: those that were `carried`, say."""
+    votes = Votes()
+    for labels in label_maps:
+        votes.add(np.asarray(labels))
+    return votes.winners()

@@ -11,7 +11,9 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from grenander.inference.convergence import is_unexplained
 from grenander.workflow import report
+from grenander.workflow.anatomy.labels import Votes
 from grenander.workflow.anatomy.maps import Registrar
 from grenander.workflow.anatomy.plots import show_slice
 from grenander.workflow.anatomy.result import LIMITS
@@ -23,7 +25,7 @@ from grenander.workflow.io.output import (
     interrupts_deferred,
     written_together,
 )
-from grenander.workflow.io.paths import stem_of
+from grenander.workflow.io.paths import distinct_stems
 from grenander.workflow.io.scan import Scan
 from grenander.workflow.io.scans import write_scan
 from grenander.workflow.result import Verdict
@@ -35,12 +37,10 @@ _PICTURED = 4
 
 def _file_names(job: Registrar) -> dict[str, list[str]]:
     """For each field, a file a scan; or for stacks, one file for all."""
-    stems = [stem_of(scan.name) for scan in job.scans]
-    if len(set(stems)) < len(stems):  # one folder a subject, say
-        stems = [f"{number}_{stem}" for number, stem in enumerate(stems)]
+    stems = distinct_stems([scan.name for scan in job.scans])
     own = job.scans[0].form
     forms = dict.fromkeys(
-        [*_MAPS, *(f"{one}_sd" for one in _MAPS), "warped"],
+        [*_MAPS, *(f"{one}_sd" for one in _MAPS), "shape_jacobian", "warped"],
         "nifti" if own == "nifti" else "array",
     )
     forms |= {name: maps[0].form for name, maps in job.labels.items()}
@@ -50,6 +50,13 @@ def _file_names(job: Registrar) -> dict[str, list[str]]:
         else [f"{stem}_{name}{_LABEL_SUFFIXES[form]}" for stem in stems]
         for name, form in forms.items()
     }
+
+
+def _fused_names(job: Registrar) -> list[str]:
+    """One, if several scans carry labels."""
+    if len(maps := job.labels.get("carried", [])) < 2:
+        return []
+    return [f"fused{_LABEL_SUFFIXES[maps[0].form]}"]
 
 
 class _Registrations(Verdict):
@@ -71,6 +78,13 @@ class _Registrations(Verdict):
             for one in self.rows
             if one["least_jacobian"] <= 0
         ]
+        usual = self.job.aligner.usual_explained
+        problems += [
+            f"{row['name']} does not fit: the template explains {max(row['explained'], 0):.0%}"
+            f" of its detail, where {usual:.0%} is usual. Check that it belongs."
+            for row in self.rows
+            if is_unexplained(row["explained"], usual)
+        ]
         problems += [
             f"The sampler hardly moved on {one['name']}, so its spreads are wrong. Check that it"
             " belongs."
@@ -90,24 +104,30 @@ class _Registrations(Verdict):
         ]
 
     def details(self) -> dict[str, Any]:
-        return {"scans": self.rows, "pairs": self.job.pairs(), "seed": self.job.seed}
+        return {
+            "affine": self.job.grid.affine.tolist(),
+            "scans": self.rows,
+            "pairs": self.job.pairs(),
+            "seed": self.job.seed,
+        }
 
     @cached_property
     def files(self) -> list[str]:
-        return [*chain.from_iterable(_file_names(self.job).values()), REPORT, SUMMARY]
+        own = chain.from_iterable(_file_names(self.job).values())
+        return [*own, *_fused_names(self.job), REPORT, SUMMARY]
 
     def report(self) -> str:
         def draw(figure: Figure) -> None:
             rows = figure.subplots(len(self.pictures), 3, squeeze=False)
             for (left, middle, right), found in zip(rows, self.pictures, strict=True):
-                show_slice(self.job.space, left, found["warped"].values, cmap="gray")
+                show_slice(self.job.grid, left, found["warped"].values, cmap="gray")
                 left.set_title(Path(found.attrs["name"]).name, parse_math=False, fontsize=9)
                 ratios = np.log2(found["jacobian"].values.clip(0.01))
                 show_slice(
-                    self.job.space, middle, ratios, "log₂ Jacobian", cmap="RdBu_r", vmin=-2, vmax=2
+                    self.job.grid, middle, ratios, "log₂ Jacobian", cmap="RdBu_r", vmin=-2, vmax=2
                 )
                 spread = np.linalg.norm(found["displacement_sd"], axis=0)
-                show_slice(self.job.space, right, spread, "sd of the displacement", cmap="magma")
+                show_slice(self.job.grid, right, spread, "sd of the displacement", cmap="magma")
 
         table = pd.DataFrame(self.rows).map(
             lambda one: f"{one:.3g}" if isinstance(one, float) else one
@@ -122,7 +142,7 @@ class _Registrations(Verdict):
             report.Section(
                 "Did the sampling work?",
                 "A least Jacobian above zero means that the map does not fold. R-hat, where"
-                " present, is the median over the coarse terms; above 1.2 the spreads are rough,"
+                " present, is the median over the coarse terms; above 1.5 the spreads are rough,"
                 " and more --draws mend that.",
                 table.rename(
                     columns=lambda name: (
@@ -147,7 +167,10 @@ def write_maps(
     paths, stale = [out / name for name in verdict.files], earlier_files(out)
     with written_together(paths, overwrite=overwrite, inputs=inputs, stale=stale) as files:
         scratch = dict(zip(verdict.files, files, strict=True))
+        votes = Votes()
         for number, found in enumerate(job):
+            if _fused_names(job):
+                votes.add(found["carried"].values)
             if number < _PICTURED:
                 verdict.pictures.append(found[["warped", "jacobian", "displacement_sd"]])
             verdict.rows.append(
@@ -158,7 +181,9 @@ def write_maps(
                     append_to_stack(scratch[own_files[0]], found[name].values, len(job.scans))
                 else:
                     path, scan = scratch[own_files[number]], job.scans[number]
-                    _write_map(path, name, found[name], scan, job.space.as_scan())
+                    _write_map(path, name, found[name], scan, job.grid)
+        for name in _fused_names(job):
+            write_scan(scratch[name], votes.winners(), job.grid)
         with interrupts_deferred():
             verdict.write_pages(scratch[REPORT], scratch[SUMMARY])
     return verdict.summary()

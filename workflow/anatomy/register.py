@@ -8,13 +8,21 @@ import xarray as xr
 from grenander.models.errors import MAX_DRAWS, InputError, require_count, require_seed
 from grenander.workflow.atlas.fit import load_atlas
 from grenander.workflow.io.output import check_writable, result_files
-from grenander.workflow.io.paths import PathLike, files_named
-from grenander.workflow.io.scans import ScansLike, open_scans
+from grenander.workflow.io.paths import IMAGE_FORMS, PathLike, files_named, suffix_of
+from grenander.workflow.io.scan import Scan
+from grenander.workflow.io.scans import ScansLike, open_scans, require_sizes
 
 if TYPE_CHECKING:
     from grenander.workflow.anatomy.maps import Registrar
     from grenander.workflow.anatomy.result import AnatomicalAtlas
     from grenander.workflow.atlas.result import Atlas
+
+
+def _opened(path: PathLike) -> "Atlas | AnatomicalAtlas | Scan":
+    if suffix_of(Path(path)) not in IMAGE_FORMS:
+        return load_atlas(path)
+    require_sizes(image := open_scans(path))
+    return image[0]
 
 
 def _registrar(
@@ -29,7 +37,7 @@ def _registrar(
 ) -> "Registrar":
     require_count("draws", draws, 4, MAX_DRAWS)
     scans, settings = open_scans(images), (draws, require_seed(seed), progress)
-    fitted = load_atlas(atlas) if isinstance(atlas, PathLike) else atlas
+    fitted = _opened(atlas) if isinstance(atlas, PathLike) else atlas
     from grenander.workflow.anatomy.maps import Registrar
 
     return Registrar(fitted, scans, {"carried": carry, "carried_back": carry_back}, mask, settings)
@@ -50,10 +58,11 @@ def register_scans(
 
     `warped`(z) is scan(z + `displacement`(z)) on the template's grid, where `jacobian` is that
     map's determinant. x + `inverse`(x) is where the scan's voxel x lies in the template. Each has
-    a posterior spread, such as `displacement_sd`.
+    a posterior standard deviation, such as `displacement_sd`. `shape_jacobian` is the Jacobian over
+    the scan's overall `size`.
 
     Args:
-        atlas: a fit, or its folder.
+        atlas: a fit, or its folder; or the file of one image, which may be of another contrast.
         images, mask: see `fit_atlas`.
         carry: a label map for each scan, which comes back in the template's space as `carried`.
             Files pair by the subject in their names.

@@ -1,6 +1,7 @@
 """The report of an anatomical atlas."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from grenander.workflow import report
@@ -9,6 +10,13 @@ from grenander.workflow.anatomy.result import LIMITS, AnatomicalAtlas
 from grenander.workflow.report import Section
 
 _STEPS = (-2, 0, 2)
+
+
+def _variation(atlas: AnatomicalAtlas) -> pd.DataFrame | None:
+    if "pose" not in atlas.tree["scans"]:  # format 1
+        return None
+    table = atlas.variation(seed=0).map("{:.2g}".format)
+    return table.rename(columns=str.capitalize).reset_index(names="Standard deviation of")
 
 
 def render_anatomy(atlas: AnatomicalAtlas) -> str:
@@ -53,9 +61,10 @@ def render_anatomy(atlas: AnatomicalAtlas) -> str:
         ),
         Section(
             "Did the fit settle?",
-            "Both lines should level off. Before the dashed line each scan moves towards its mode,"
-            " from coarse to fine; after it, HMC draws the deformations. The shape spread is their"
-            " size, where the prior expects 1.",
+            f"From the dashed line on, HMC draws the deformations {atlas.settings['iterations']}"
+            " times, and both lines should level off. Before and after, each scan moves towards its"
+            " mode, at finer and finer resolutions. The shape spread is the deformations' size,"
+            " where the prior expects 1.",
             picture=report.saem_picture(atlas),
         ),
         Section(
@@ -66,7 +75,10 @@ def render_anatomy(atlas: AnatomicalAtlas) -> str:
         ),
         Section(
             "Does the model predict the data?",
-            "New draws, without noise. They should vary about as much as the scans do.",
+            "New draws, without noise. They should vary about as much as the scans do. Place is"
+            " the foreground's centre, and shape the distance that an affine map leaves, both in"
+            " the scans' units. Size is the logarithm of the volume.",
+            _variation(atlas),
             picture=report.picture(new_draws, 10, 2.6),
         ),
     ]

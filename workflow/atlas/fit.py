@@ -1,7 +1,7 @@
 """One call from images to an atlas, by the model that suits them. Checks come before JAX."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from grenander.models.errors import (
     InputError,
     require_choice,
     require_count,
+    require_positive,
     require_seed,
 )
 from grenander.workflow.atlas.training import training_set
@@ -94,6 +95,8 @@ def fit_atlas(
     iterations: int | None = None,
     draws: int | None = None,
     batch: int | None = None,
+    resolution: float | None = None,
+    priors: Mapping[str, Any] | None = None,
     spacing: float | None = None,
     modes: int | None = None,
     channels: bool | None = None,
@@ -125,6 +128,10 @@ def fit_atlas(
             has not settled runs again.
         draws: for each of four chains after the fit, which run on if they disagree.
         batch: for the flow, the most scans in an iteration; 64 by default.
+        resolution: for the flow, the least side of the template's voxels, in the scans' units. By
+            default it is the scans' own, or what leaves 16 million voxels.
+        priors: for the flow, a NumPyro distribution or a fixed number for `noise`, in the usual
+            scan's grey levels, and for `strain`.
         spacing: pixels between the template's kernels; by default from the images' detail.
         modes: basis functions of the displacement along each axis.
         channels: whether the last axis holds channels; by default, if it is shorter than 5.
@@ -147,7 +154,8 @@ def fit_atlas(
     }
     needs_splines = [name for name, one in given.items() if one is not None]
     needs_splines += ['model "splines"'] * (model == "splines")
-    needs_flow = [name for name, one in (("mask", mask), ("batch", batch)) if one is not None]
+    of_flows = {"mask": mask, "batch": batch, "resolution": resolution, "priors": priors}
+    needs_flow = [name for name, value in of_flows.items() if value is not None]
     needs_flow += ['model "flow"'] * (model == "flow")
     if needs_splines and needs_flow:
         raise InputError(f"{needs_splines[0]} is for splines, and {needs_flow[0]} for the flow.")
@@ -158,6 +166,8 @@ def fit_atlas(
         ("draws", draws, 4, MAX_DRAWS),
     ):
         require_count(name, least if count is None else count, least, most)
+    if resolution is not None:
+        require_positive("resolution", resolution)
     saved = Checkpoint(checkpoint, resume=resume, overwrite=overwrite)
     settings: dict[str, Any] = {
         "iterations": iterations,
@@ -188,6 +198,7 @@ def fit_atlas(
     from grenander.workflow.anatomy.fit import fit_anatomy
 
     settings |= {"left_out": left_out(images), "batch": batch, "progress": progress}
+    settings |= {"resolution": resolution, "priors": priors or {}}
     own_masks: Sequence[Scan | None] = [None] * len(scans) if mask is None else masks
     atlas = fit_anatomy(scans, own_masks, saved, **settings)
     return _with_pairs(atlas, scans, mask=[own_mask.name for own_mask in masks]) if masks else atlas

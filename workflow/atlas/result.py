@@ -125,8 +125,8 @@ class Atlas(AtlasLikelihood):
         if self.validation_error is None:
             return f"{fitted}."
         return (
-            f"{fitted} of {len(self.labels)} classes. Cross-validation, which is somewhat"
-            f" optimistic, misclassifies {self.validation_error:.1%}."
+            f"{fitted} of {len(self.labels)} classes. Cross-validation misclassifies"
+            f" {self.validation_error:.1%}."
         )
 
     @cached_property

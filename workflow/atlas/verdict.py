@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from grenander.inference import convergence
 from grenander.inference.diagnostics import ChainDiagnostics, diagnose, failures, rhat_and_ess
-from grenander.inference.template import convergence
 from grenander.inference.template.chains import LIMITS
 from grenander.workflow.result import variable
 

@@ -17,8 +17,8 @@ from grenander.models.cutset.relaxed import edges_near, relaxed_model
 from grenander.models.errors import InputError
 from grenander.workflow.cutset import verdict
 from grenander.workflow.cutset.arc_result import ArcResult
-from grenander.workflow.cutset.priors import decoded
 from grenander.workflow.cutset.stored_model import model_of
+from grenander.workflow.priors import decoded
 from grenander.workflow.result import variable
 
 if TYPE_CHECKING:

@@ -45,7 +45,7 @@ def _options(measured: xr.DataArray, own_site: str, seed: int | None, **given: A
         require_positive("resolution", options.resolution)
     if options.priors is None:
         return options._replace(priors={})
-    from grenander.workflow.cutset.priors import check_priors
+    from grenander.workflow.priors import check_priors
 
     check_priors(options.priors, (*_SITES, own_site), list(measured["component"].values))
     return options

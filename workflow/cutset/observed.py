@@ -24,8 +24,8 @@ from grenander.models.robust import robust_sd
 from grenander.workflow.cutset.cells import gather, plane_terms, readings_on
 from grenander.workflow.cutset.frame import Frame, cell_side, pixel_sides, working_frame
 from grenander.workflow.cutset.options import Options
-from grenander.workflow.cutset.priors import encoded, priors_of
 from grenander.workflow.io.fields import is_grid
+from grenander.workflow.priors import encoded, priors_of
 
 MAX_CELLS = 11_000  # to weigh curves: each fit of the parameters takes hundreds of factorisations
 _CELLS_A_RESOLUTION = 1.25  # finer cells would only show the smear, and the noise's correlation

@@ -15,7 +15,7 @@ from grenander.models.errors import InputError
 from grenander.workflow.cutset.cells import plane_terms
 from grenander.workflow.cutset.curves import curves_in
 from grenander.workflow.cutset.frame import Frame
-from grenander.workflow.cutset.priors import decoded
+from grenander.workflow.priors import decoded
 
 
 def _measurement(cells: xr.Dataset, priors: Mapping[str, Any]) -> Measurement:

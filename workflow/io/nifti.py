@@ -69,6 +69,19 @@ def open_nifti(path: Path) -> Scan:
     return scan._replace(affine=flat, plane=plane)
 
 
+def read_nifti_vectors(path: Path) -> tuple[Scan, np.ndarray]:
+    """What `write_nifti` wrote with a target: a grid of three axes, and (1, RAS, *grid) moves."""
+    image = _nibabel(path).load(path)
+    if image.ndim != 5 or image.shape[3] != 1 or image.shape[4] > 3:
+        raise InputError(f"{path} is no map: it has shape {image.shape}.")
+    shape, affine = image.shape[:3], _affine(image.header)
+    vectors = np.zeros((*shape, 3), np.float32)
+    vectors[..., : image.shape[4]] = image.dataobj[..., 0, :]
+    vectors *= _RAS_TO_LPS
+    grid = Scan(str(path), "nifti", shape, affine, lambda: np.zeros(0), stored=(shape, affine))
+    return grid, np.moveaxis(vectors, -1, 0)[None]
+
+
 def _is_axial(grid: Scan) -> bool:
     return grid.plane is None or np.allclose(grid.plane[2, :-1], 0)
 

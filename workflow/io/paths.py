@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import is_dataclass
 from pathlib import Path
@@ -79,3 +79,11 @@ def reading(path: PathLike, form: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{path} cannot be read as {form}: {error.__cause__ or error}") from error
+
+
+def distinct_stems(names: Sequence[str]) -> list[str]:
+    """For output files. Those that repeat, from a folder a subject say, are numbered."""
+    stems = list(map(stem_of, names))
+    if len(set(stems)) < len(stems):
+        return [f"{number}_{stem}" for number, stem in enumerate(stems)]
+    return stems

@@ -29,7 +29,7 @@ from grenander.workflow.io.scan import MAX_SIDE, MIN_SIDE, Scan, unit_ratio
 from grenander.workflow.io.text import WORKBOOKS
 from grenander.workflow.io.tiff import open_tiff, write_tiff
 
-MAX_VOXELS = 2**25  # a human head at 0.7 mm
+MAX_VOXELS = 2**27  # 512³
 _TABLES = (".csv", ".tsv", ".txt", *WORKBOOKS)
 _KINDS = "NIfTI, TIFF, PNG, JPEG or BMP file"
 

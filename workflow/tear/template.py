@@ -8,9 +8,8 @@ import numpy as np
 import xarray as xr
 from tqdm import tqdm
 
-from grenander.inference import saem
+from grenander.inference import convergence, saem
 from grenander.inference.tear.population import learn_template
-from grenander.inference.template import convergence
 from grenander.models.curves import cut_numbers
 from grenander.models.robust import level_of
 from grenander.workflow.cutset.curves import curves_group, curves_in

@@ -13,7 +13,7 @@ from numpyro.distributions import Distribution, transforms
 
 from grenander.models.errors import InputError
 
-_NEVER_ZERO = ("sigma", "a")
+_NEVER_ZERO = ("sigma", "a", "strain")
 
 
 def _check_one(key: str, prior: Any) -> None:
