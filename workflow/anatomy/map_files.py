@@ -40,7 +40,7 @@ def _file_names(job: Registrar) -> dict[str, list[str]]:
     stems = distinct_stems([scan.name for scan in job.scans])
     own = job.scans[0].form
     forms = dict.fromkeys(
-        [*_MAPS, *(f"{one}_sd" for one in _MAPS), "shape_jacobian", "warped"],
+        [*_MAPS, *(f"{name}_sd" for name in _MAPS), "shape_jacobian", "warped"],
         "nifti" if own == "nifti" else "array",
     )
     forms |= {name: maps[0].form for name, maps in job.labels.items()}

@@ -11,7 +11,7 @@ from grenander.models.errors import InputError
 from grenander.workflow.anatomy.space import Space
 from grenander.workflow.io.scan import Scan
 
-# Bytes, with room to spare over the peaks seen on volumes. The last three are for each voxel.
+# Bytes, estimated from the arrays that are held. The last three are for each voxel.
 _LIBRARIES, _SHARED, _A_WORKER, _A_SCAN = 1.2e9, 120, 170, 20
 _BOTH_MAPS = 50
 

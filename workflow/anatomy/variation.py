@@ -133,7 +133,7 @@ class AnatomyVariation(AnatomyParameters):
         covariance = self._values("coarse_covariance")[np.ix_(shaped, shaped)] * np.outer(
             sides, sides
         )
-        variances, vectors = (one[..., ::-1] for one in np.linalg.eigh(covariance))
+        variances, vectors = (part[..., ::-1] for part in np.linalg.eigh(covariance))
         deformations = np.zeros((count, self.flow.size))
         deformations[:, coarse[shaped]] = (vectors * np.sqrt(variances.clip(0)))[
             :, :count
