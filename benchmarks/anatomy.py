@@ -15,7 +15,7 @@ import numpy as np
 
 from grenander.models.grid import block_means
 from grenander.workflow import fit_atlas, register_scans
-from grenander.workflow.anatomy.labels import carried
+from grenander.workflow.anatomy.labels import LabelInterpolator
 
 TRAINING = {"corpus_callosum": 40, "hippocampus": 20, "mouse": 12, "mouse_full": 12}
 MOUSE_VOXEL = 0.15  # mm
@@ -62,7 +62,8 @@ def greedy(train: np.ndarray, test: np.ndarray, labels: np.ndarray, *, affine: b
     middle = time.process_time()
     sources = greedy_peer.register(template, test, affine=affine)
     end = time.process_time()
-    maps = [carried(own, points, extend=True) for own, points in zip(labels, sources, strict=True)]
+    pairs = zip(labels, sources, strict=True)
+    maps = [LabelInterpolator(own, extend=True)(points) for own, points in pairs]
     return Outcome(template, maps, middle - start, end - middle)
 
 

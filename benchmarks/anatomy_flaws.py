@@ -8,7 +8,7 @@ from anatomy import TRAINING, load, mean_dice, ours
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from grenander.workflow.anatomy.labels import carried
+from grenander.workflow.anatomy.labels import LabelInterpolator
 
 SIDE = 64  # of a cube with room for any turn
 
@@ -16,7 +16,8 @@ SIDE = 64  # of a cube with room for any turn
 def turned(image: np.ndarray, labels: np.ndarray, turn: np.ndarray, shift: np.ndarray) -> tuple:
     offsets = np.indices((SIDE,) * 3) - (SIDE - 1) / 2
     points = (np.tensordot(turn, offsets, 1).T + np.array(image.shape) / 2 + shift).T
-    return ndimage.map_coordinates(image, points, order=1), carried(labels, points, extend=False)
+    labels_at = LabelInterpolator(labels, extend=False)
+    return ndimage.map_coordinates(image, points, order=1), labels_at(points)
 
 
 def flawed(

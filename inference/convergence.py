@@ -4,10 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from grenander.models.robust import robust_sd
+
 LEAST_ITERATIONS = 40
 # Relative changes that matter. EM creeps along the deformations' spread long after the fit is good.
 TOLERANCES = {"misfit": 0.05, "shape_spread": 0.25}
 _LEAST_EXPLAINED = 0.65  # of the usual share
+_SCATTER = 4.0  # robust standard deviations
 _LAST = 3  # iterations
 
 
@@ -49,3 +52,10 @@ def faults(traces: dict[str, np.ndarray]) -> list[str]:
 def is_unexplained(explained: Any, usual: float) -> Any:
     """Whether a template explains far less of a scan's variance than it usually does."""
     return np.logical_not(explained > _LEAST_EXPLAINED * usual)
+
+
+def are_strangers(explained: np.ndarray) -> np.ndarray:
+    """Which of a fit's scans are unexplained, beyond the scatter that noise gives to all."""
+    usual = float(np.median(explained))
+    is_within_scatter = explained > usual - _SCATTER * robust_sd(explained - usual)
+    return is_unexplained(explained, usual) & ~is_within_scatter

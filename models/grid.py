@@ -47,8 +47,20 @@ def interpolate(field: Array, points: Array) -> Array:
 
 def spread(shape: tuple[int, ...], points: Array, values: Array) -> Array:
     """The transpose of `interpolate`, for (channel, …) values at the points."""
-    blank = jnp.zeros((len(values), *shape))
-    return jax.vjp(lambda field: interpolate(field, points), blank)[1](values)[0]
+    (first, *_), fractions = _cells(shape, points)
+    corners = np.array(list(product((0, 1), repeat=len(shape))))
+    offsets = np.ravel_multi_index(tuple(corners.T), shape).astype(np.int32)
+
+    # One corner after another, into one array: all at once would take eight times the memory.
+    def add(totals: list[Array], corner: tuple[Array, Array]) -> tuple[list[Array], None]:
+        sides, offset = corner
+        pairs = zip(sides, fractions, strict=True)
+        weight = math.prod(jnp.where(side, fraction, 1 - fraction) for side, fraction in pairs)
+        places = first + offset
+        return [total.at[places].add(weight * channel, mode="promise_in_bounds") for total, channel in zip(totals, values, strict=True)], None
+
+    blank = [jnp.zeros(math.prod(shape))] * len(values)
+    return jnp.stack(jax.lax.scan(add, blank, (corners, offsets))[0]).reshape(len(values), *shape)
 
 
 def _least_share(shares: np.ndarray) -> float:

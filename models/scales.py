@@ -4,14 +4,25 @@ import math
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+from jax import Array
 from numpyro.distributions import Distribution
 
 from grenander.models.stencil import namespace
 
 _POINTS = 256
+_DRAWN_REACH = 6.0  # standard deviations about the mode
 _RANGE = 1e-3, 1e2  # on the model's scale, where images vary by about 1
 _log_densities = jax.jit(lambda prior, points: prior.log_prob(points))
+
+
+def scale_site(name: str, law: Distribution | float, shape: tuple[int, ...] = ()) -> Array:
+    """A NumPyro site of independent scales; or, where a number holds them fixed, no site."""
+    if not isinstance(law, Distribution):
+        return jnp.full(shape, law)
+    return numpyro.sample(name, law.expand(shape).to_event())
 
 
 class ScalePrior(NamedTuple):
@@ -50,3 +61,13 @@ class ScalePrior(NamedTuple):
         bend, spacing = 2 * here - below - above, self.log_points[1] - self.log_points[0]
         shift = xp.where(bend > 0, (above - below) / (2 * bend).clip(1e-30), best - middle)
         return xp.exp(self.log_points[middle] + spacing * shift.clip(-1, 1))
+
+    def draw(self, key: Array, squares: Array, count: Array) -> Array:
+        """One draw from the posterior whose `mode` that is, on a finer table about it."""
+        reach = _DRAWN_REACH / jnp.sqrt(2 * count)
+        centre = jnp.log(self.mode(squares[None], count[None])[0])
+        ends = (centre + reach * jnp.array([-1, 1])).clip(self.log_points[0], self.log_points[-1])
+        points = jnp.linspace(*ends, _POINTS)
+        values = jnp.interp(points, *self) + (1 - count) * (points - centre)
+        values -= squares * jnp.exp(-2 * centre) * jnp.expm1(2 * (centre - points)) / 2
+        return jnp.exp(points[jax.random.categorical(key, values)])

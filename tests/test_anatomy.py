@@ -117,6 +117,46 @@ def test_turned_and_shaded_scans_make_the_same_atlas():
         assert dice(LABELS, ndimage.map_coordinates(own, there, order=0)) > 0.85
 
 
+def draw_heads(seed, *, has_skull, size=1.0):
+    """A disc of folds, on a grid with room for a ring around it."""
+    rng, (y, x) = np.random.default_rng(seed), np.array(centred((56, 56))) / size
+    y, x = y + rng.normal() + 0.5 * rng.normal() * np.sin(x / 6), x + rng.normal()
+    radius, folds = (
+        np.hypot(y, x / 1.15),
+        np.sin(y / 1.6 + np.sin(x / 3)) * np.cos(x / 2 + y**2 / 60),
+    )
+    brain, skull = radius < 15, has_skull * (np.abs(radius - 19) < 2)
+    grey = ndimage.gaussian_filter(brain * (0.7 + 0.3 * folds) + skull, 0.6)
+    return rng.normal(grey, 0.02), brain
+
+
+def test_a_skull_on_half_of_the_scans_changes_no_brains_volume():
+    heads = [draw_heads(seed, has_skull=seed % 2) for seed in range(6)]
+    mixed = fit_atlas(np.array([image for image, _ in heads]), seed=0)
+    assert mixed.tree["scans/stripped"].values.tolist() == [True, False] * 3
+    assert mixed.details()["stripped"] == ["image 0", "image 2", "image 4"]
+    bare = fit_atlas(np.array([draw_heads(seed, has_skull=False)[0] for seed in range(6)]), seed=0)
+    new = [draw_heads(7, has_skull=True), draw_heads(8, has_skull=False)]
+    new.append(draw_heads(9, has_skull=False, size=0.8))  # this one is just small
+    images, brains = map(np.array, zip(*new, strict=True))
+    for atlas in (mixed, bare):
+        found = register_scans(atlas, images, carry=brains, draws=4, seed=0)
+        # Matched by its outline, a head's brain would have half of the area.
+        areas = [result["carried"].sum() for result in found]
+        np.testing.assert_allclose(areas, brains[0].sum(), rtol=0.06)
+        assert found[2].attrs["size"] == pytest.approx(0.8**2, rel=0.1)
+
+
+def test_empty_rows_beside_some_of_the_scans_change_nothing(tmp_path):
+    for seed, image in enumerate(draw_scans(range(12))[0]):
+        tifffile.imwrite(
+            tmp_path / f"{seed}.tif", np.pad(image, [(0, 20 * (seed % 3 == 0)), (0, 0)])
+        )
+    template = np.nan_to_num(fit_atlas(tmp_path, seed=0).templates[0])
+    shift = np.subtract(*(ndimage.center_of_mass(image > 0.3) for image in (template, GREY)))
+    assert np.std(ndimage.shift(template, -shift)[: SHAPE[0]] - GREY) < 0.04
+
+
 def test_overall_size_is_apart_from_shape(atlas):
     image, _ = blobs(*np.array(centred(SHAPE)) / 0.85)
     (found,) = register_scans(atlas, image, seed=0)

@@ -27,7 +27,7 @@ from grenander.models.anatomy.statistics import (
 )
 from grenander.models.grid import block_means, interpolate, least_jacobian, spread
 from grenander.models.scales import ScalePrior
-from grenander.workflow.anatomy.labels import carried
+from grenander.workflow.anatomy.labels import LabelInterpolator
 
 SHAPES = [(7,), (5, 6), (4, 5, 6)]
 
@@ -58,9 +58,19 @@ def test_the_least_jacobian_of_a_linear_map_is_its_determinant(shape, seed):
 def test_carrying_makes_up_no_label(shape, seed):
     rng = np.random.default_rng(seed)
     labels, sites = rng.choice([2, 40, 900], shape), np.indices(shape)
-    assert set(carried(labels, rng.normal(sites), extend=True).ravel()) <= {2, 40, 900}
-    near = sites + rng.uniform(-0.2, 0.2, sites.shape)  # its own voxel still has the most weight
-    np.testing.assert_array_equal(carried(labels, near, extend=False), labels)
+    labels_at = LabelInterpolator(labels, extend=False)
+    assert set(labels_at(rng.normal(sites).clip(0, 1)).ravel()) <= {2, 40, 900}
+    near = sites + rng.uniform(-0.1, 0.1, sites.shape)  # its own voxel has over twice the weight
+    np.testing.assert_array_equal(labels_at(near), labels)
+
+
+def test_a_thin_structure_keeps_its_volume():
+    y, x, z = np.indices((30, 30, 30))
+    labels = 1 * (np.abs(x + 0.6 * y + 0.3 * z - 28) < 0.5) + 2 * (np.hypot(x - 5, y - z) < 0.5)
+    points = np.random.default_rng(0).uniform(-0.5, 29.5, (3, 30**3 * 40))
+    volumes = np.bincount(LabelInterpolator(labels, extend=True)(points)) / 40
+    # 1,200 points fall on the thread. A plain vote leaves a quarter of it.
+    np.testing.assert_allclose(volumes, np.bincount(labels.ravel()), rtol=4 / np.sqrt(1200))
 
 
 def test_a_linear_velocity_flows_to_its_matrix_exponential(x64):

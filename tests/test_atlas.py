@@ -7,6 +7,8 @@ import jax
 import numpy as np
 import pytest
 import xarray as xr
+from numpyro import distributions as dist
+from numpyro.infer import Predictive
 from simulated_images import SHAPES, SIDE, draw_shapes
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
@@ -176,6 +178,48 @@ def test_the_command_line_classifies_and_samples(folder, tmp_path, capsys):
     assert main([*classify, "--overwrite"]) == 2
     assert "(12, 12)" in capsys.readouterr().err
     assert (tmp_path / "p.csv").read_text().splitlines() == lines
+
+
+@pytest.mark.slow
+def test_a_stranger_among_the_training_images_is_named(atlas):
+    images = draw_shapes(0, KINDS)
+    images[7] = np.random.default_rng(0).normal(0.2, 0.3, (SIDE, SIDE))
+    assert not atlas.cautions
+    assert "may not belong: image 7." in fit_atlas(images, KINDS, modes=3, seed=0).cautions[0]
+
+
+@pytest.mark.slow
+def test_samples_vary_in_place_and_size_as_the_images_do():
+    """These hardly move, where the prior alone would shift them by a pixel."""
+    rng, (y, x) = np.random.default_rng(0), np.indices((SIDE, SIDE)) - 5.5
+    centres, radii = rng.normal(0, 0.15, (36, 2, 1, 1)), rng.normal(3.5, 0.1, (36, 1, 1))
+    discs = 1 / (1 + (np.hypot(y - centres[:, 0], x - centres[:, 1]) / radii) ** 8)
+    atlas = fit_atlas(rng.normal(discs, 0.05), KINDS, modes=3, seed=0)
+    table = atlas.variation(seed=0)
+    np.testing.assert_allclose(table["images"][:2], [0.15 * 2**0.5, 0.2 / 3.5], rtol=0.4)
+    assert np.abs(np.log(table["samples"] / table["images"])[:2]).max() < np.log(2)
+    np.testing.assert_allclose(
+        atlas.templates.sum(axis=(1, 2)), discs[:, None].sum() / 36, rtol=0.05
+    )
+
+
+@pytest.mark.slow
+def test_a_fit_takes_priors_and_gives_its_model_back(atlas):
+    priors = {"noise": dist.Uniform(20.0, 21.0), "deformation_scale": 0.5}
+    images = 100 * draw_shapes(0, KINDS)
+    held = fit_atlas(images, KINDS, priors=priors, modes=3, iterations=30, draws=4, seed=0)
+    np.testing.assert_allclose(held.tree["parameters/noise_sd"], 20, rtol=1e-3)  # the data say 5
+    np.testing.assert_allclose(held.tree["parameters/deformation_scale"], 0.5, rtol=1e-5)
+    with jax.numpy_rank_promotion("allow"):
+        given, default = (
+            jax.eval_shape(Predictive(fit.model, num_samples=1), jax.random.key(0))
+            for fit in (held, atlas)
+        )
+    assert given["class2/noise"].shape == (1, 1)
+    assert given["class2/image"].shape == (1, 12, SIDE, SIDE, 1)
+    assert default.keys() - given.keys() >= {"deformation_scale", "class0/noise_precision"}
+    with pytest.raises(InputError, match="strain for the flow"):
+        fit_atlas(images, KINDS, priors={"strain": 0.1})
 
 
 def test_the_estimator_works_in_a_pipeline_under_cross_validation():

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpyro import distributions as dist
 from numpyro.infer import MCMC, NUTS, Predictive
 from numpyro.infer.util import log_density
 from scipy import stats
 
+from grenander.models.scales import ScalePrior
 from grenander.models.template import Component, atlas_model, default_prior, image_model
 from grenander.models.template.curvature import gauss_newton
 from grenander.models.template.defaults import detail_size, make_splines, noise_floor
@@ -106,6 +108,42 @@ def test_the_curvature_is_gauss_newton(x64, grid, channels, photometry):
 def summed_statistics(splines, images, deformations, shares):
     each = jax.jit(jax.vmap(image_statistics, (None, 0, 0)))(splines, images, deformations)
     return jax.tree.map(lambda values: jnp.tensordot(shares, values, 1), each)
+
+
+@pytest.mark.slow
+def test_under_a_users_prior_the_noise_is_the_models_mode_and_its_draws_follow_the_model(x64):
+    splines, prior, _, images, deformations = make_case(1, (6, 5), 2, True, count=3)
+    law, sums = (
+        dist.LogNormal(0.5, 0.1),
+        summed_statistics(splines, images, deformations, np.ones((1, 3))),
+    )
+    prior, variances = prior._replace(noise=ScalePrior.of(law, 2.0)), jnp.ones(1)
+    for _ in range(4):
+        found = jax.jit(maximize)(splines, prior, sums, variances).components
+        variances = found.noise_variance
+    sites = {
+        "template": found.template.reshape(1, -1, 2).mT,
+        "deformation_precision": jnp.linalg.inv(found.deformation_covariance),
+        "deformation": deformations,
+    }
+
+    def log_joint(noise):
+        options = {"noise": law, "unit": 2.0}
+        return log_density(
+            atlas_model, (splines, prior, images), options, sites | {"noise": noise}
+        )[0]
+
+    noises = np.linspace(1.2, 2.6, 700)
+    with jax.numpy_rank_promotion("allow"):
+        densities = jax.jit(jax.vmap(log_joint))(noises[:, None])
+    assert 2 * variances[0] ** 0.5 == pytest.approx(noises[densities.argmax()], abs=0.003)
+
+    fitted = jax.vmap(splines.render, (None, 0))(found.template[0], deformations)
+    evidence = jnp.sum((images - fitted) ** 2), jnp.asarray(float(images.size))
+    draw = jax.vmap(jax.tree.map(jnp.asarray, prior.noise).draw, (0, None, None))
+    draws = 2 * draw(jax.random.split(jax.random.key(0), 2000), *evidence)
+    shares = np.cumsum(jax.nn.softmax(densities))
+    assert stats.kstest(draws, lambda value: np.interp(value, noises, shares)).pvalue > 0.001
 
 
 @pytest.mark.slow

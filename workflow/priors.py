@@ -13,10 +13,10 @@ from numpyro.distributions import Distribution, transforms
 
 from grenander.models.errors import InputError
 
-_NEVER_ZERO = ("sigma", "a", "strain")
+_NEVER_ZERO = ("sigma", "a", "strain", "deformation_scale")
 
 
-def _check_one(key: str, prior: Any) -> None:
+def _check_one(key: str, prior: Any, never_zero: Collection[str]) -> None:
     name = key.rpartition("/")[2]
     most = 1 if name == "outlier_rate" else math.inf
     if name == "length":
@@ -33,11 +33,16 @@ def _check_one(key: str, prior: Any) -> None:
             )
     elif not isinstance(prior, numbers.Real) or isinstance(prior, bool):
         raise InputError(f"The prior of {key} must be a NumPyro distribution or a number.")
-    elif not 0 <= float(prior) < most or (prior == 0 and name in _NEVER_ZERO):
+    elif not 0 <= float(prior) < most or (prior == 0 and name in (*_NEVER_ZERO, *never_zero)):
         raise InputError(f"{key} cannot be held at {prior}.")
 
 
-def check_priors(priors: Any, names: Collection[str], components: Collection[str]) -> None:
+def check_priors(
+    priors: Any,
+    names: Collection[str],
+    components: Collection[str],
+    never_zero: Collection[str] = (),
+) -> None:
     """A key is one of `names`, for every component; or `component/name`."""
     if not isinstance(priors, Mapping):
         raise InputError("priors must map names to NumPyro distributions or numbers.")
@@ -47,7 +52,7 @@ def check_priors(priors: Any, names: Collection[str], components: Collection[str
             raise InputError(f"There is no site {key!r} here. Priors are for {', '.join(names)}.")
         if slash and component not in components:
             raise InputError(f"{key!r} names none of the components {', '.join(components)}.")
-        _check_one(key, prior)
+        _check_one(key, prior, never_zero)
 
 
 def priors_of(priors: Mapping[str, Any], component: str) -> dict[str, Any]:
@@ -94,6 +99,6 @@ def decoded(stored: Any) -> Any:
     if (found := _numpyro_class(stored.get("class", ""))) is None:
         raise InputError(
             f"A prior of the class {stored.get('unknown')} is not NumPyro's, so the result could"
-            " not keep it. Build the model with grenander.models.cutset.field_model."
+            " not keep it. Build the model from grenander.models."
         )
     return found(**{name: decoded(value) for name, value in stored["arguments"].items()})

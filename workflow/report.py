@@ -121,6 +121,11 @@ def diagnostics_table(
     return table if moved else table.drop(columns="Divergences")
 
 
+def variation_table(variation: pd.DataFrame) -> pd.DataFrame:
+    table = variation.map("{:.2g}".format).rename(columns=str.capitalize)
+    return table.reset_index(names="Standard deviation of")
+
+
 def explain_limits(limits: Limits, *, hmc: bool = True) -> str:
     return (
         f"R-hat compares four chains and should be at most {limits.rhat}. ESS is how many"

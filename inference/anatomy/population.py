@@ -58,7 +58,8 @@ class Statistics(NamedTuple):
     """Means over scans."""
 
     template: TemplateSums
-    squares: Any  # of the deformation's terms
+    deformation: Any
+    squares: Any  # of its terms
     moment: Any  # β βᵀ among the free terms
     precision: Any  # of an `Appraisal`
     squared_gain: Any
@@ -115,7 +116,9 @@ class Population:
         template = TemplateSums(projection, coverage, np.zeros(shape))
         squares, moment = np.zeros(len(self.terms)), np.zeros((len(self._free),) * 2)
         precision = np.zeros((channels, *patches))
-        return Statistics(template, squares, moment, precision, *np.zeros((3, channels)))
+        return Statistics(
+            template, squares.copy(), squares, moment, precision, *np.zeros((3, channels))
+        )
 
     def anatomy(self, parameters: Parameters) -> Anatomy:
         covariance = parameters.anatomy.deformation_covariance.among(self.terms)
@@ -140,9 +143,14 @@ class Population:
         self.hidden.note(row, appraisal)
         gain, offset, noise_variance, _ = appraisal.appearance
         moment = np.outer(deformation[self._free], deformation[self._free])
-        return Statistics(
-            sums, deformation**2, moment, appraisal.precision, gain**2, offset, noise_variance
-        )
+        grey_levels = appraisal.precision, gain**2, offset, noise_variance
+        return Statistics(sums, deformation, deformation**2, moment, *grey_levels)
+
+    def _about_their_mean(self, means: Statistics, count: int) -> Statistics:
+        """A warp that all scans share is the template's. In Γ it would excuse its own growth."""
+        shared, factor = means.deformation, np.float32(count / (count - 1))
+        moment = means.moment - np.outer(shared[self._free], shared[self._free])
+        return means._replace(squares=factor * (means.squares - shared**2), moment=factor * moment)
 
     def gathered(self, parameters: Parameters) -> Statistics:
         """Those of the first batch as it stands, for `saem.init`."""
@@ -178,7 +186,7 @@ class Population:
             bool(clock.iteration < self.stage.schedule.burn_in),
             samples,
         )
-        # Draws are left as they are: centring them would bias Γ, and can make their mean swing.
+        # Draws are left as they are: centring them can make their mean swing.
         drift = self._drift(batch) if self._is_rough and not samples else np.float32(0)
 
         def visit(number: int, view: moves.View) -> tuple[Statistics, np.ndarray]:
@@ -217,6 +225,7 @@ class Population:
         means, (squares, *rates) = sharing.mean_over_scans(
             visit, batch, self.view(parameters), zeros, self.scans.workers
         )
+        means = self._about_their_mean(means, len(batch))
         spread = shape_spread(self.prior, np.diag(means.moment))
         return means, Watched(np.sqrt(squares), spread, *rates)
 

@@ -19,6 +19,7 @@ from grenander.models.anatomy.statistics import filled
 from grenander.models.grid import resampled
 from grenander.models.scales import ScalePrior
 
+PATCH_SIDE = {2: 6, 3: 4}  # by the number of axes
 _STEPS = 6
 _FINALISTS = 3  # of the starts
 _TURNS = {2: (0.45, 0.9), 3: (0.7,)}  # radians, of the starts
@@ -50,12 +51,12 @@ class Thumbnail(NamedTuple):
 
 
 @jax.jit
-def _improved(
+def _descend(
     template: Array, to_voxels: Array, scan: Array, points: Array, start: Array, stretch: Array
 ) -> tuple[Array, Array]:
     """The terms of a better pose, and its energy with the scan's appearance at its best."""
     axes = len(start)
-    side = {2: 6, 3: 4}[axes]
+    side = PATCH_SIDE[axes]
     patches = Patches(side, side**axes / 4, _GAIN_VARIANCE, _OFFSET_VARIANCE)
     noise = jax.tree.map(jnp.asarray, ScalePrior.log_uniform(_LEAST_NOISE))
     plain = Appearance.plain(jnp.full(len(scan), 0.3))
@@ -115,23 +116,33 @@ def _starts(template: Thumbnail, scan: Thumbnail) -> list[np.ndarray]:
     return starts
 
 
+def improved(
+    template: Thumbnail,
+    values: np.ndarray,
+    points: np.ndarray,
+    starts: Sequence[np.ndarray],
+    stretch: float,
+) -> list[tuple[np.ndarray, float]]:
+    """For each start, the terms of a better pose of these values and its energy: the best first."""
+    whole = filled(template.values, np.isfinite(template.values[0]))
+    arrays = whole, np.linalg.inv(template.affine), values, points
+    fixed = jax.device_put([np.float32(array) for array in arrays])
+    found = [_descend(*fixed, np.float32(start), np.float32(stretch)) for start in starts]
+    return sorted(jax.device_get(found), key=lambda pair: np.nan_to_num(pair[1], nan=np.inf))
+
+
 def find_pose(template: Thumbnail, scan: Thumbnail, near: np.ndarray | None = None) -> np.ndarray:
     """The map from the scan to the template: from no guess, or from one that is `near`."""
-    whole = filled(template.values, np.isfinite(template.values[0]))
-    arrays = whole, np.linalg.inv(template.affine), scan.values, scan.points
-    fixed = jax.device_put([np.float32(array) for array in arrays])
 
-    def improved(starts: Sequence[np.ndarray], stretch: float) -> list[np.ndarray]:
-        """The best first."""
-        found = [_improved(*fixed, np.float32(start), np.float32(stretch)) for start in starts]
-        found = sorted(jax.device_get(found), key=lambda pair: np.nan_to_num(pair[1], nan=np.inf))
-        return [terms for terms, _ in found]
+    def best_of(starts: Sequence[np.ndarray], stretch: float, count: int) -> list[np.ndarray]:
+        found = improved(template, scan.values, scan.points, starts, stretch)
+        return [terms for terms, _ in found[:count]]
 
     if near is None:
-        starts = improved(_starts(template, scan), pose.RIGID)[:_FINALISTS]
+        starts = best_of(_starts(template, scan), pose.RIGID, _FINALISTS)
     else:
         starts = [pose.logarithm(near)]
-    best = improved(improved(starts, pose.STRETCH)[:1], pose.STRETCH)[0]
+    (best,) = best_of(best_of(starts, pose.STRETCH, 1), pose.STRETCH, 1)
     return pose.pose_of(best.astype(float))
 
 

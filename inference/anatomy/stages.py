@@ -56,7 +56,9 @@ def _stages(levels: list[Flow], batches: int, iterations: int | None) -> list[St
 
 
 def random_batches(seed: int, count: int, most: int) -> list[list[int]]:
-    order, batches = np.random.default_rng(seed).permutation(count), math.ceil(count / most)
+    """Each has two scans at least, so that it has a variance."""
+    order = np.random.default_rng(seed).permutation(count)
+    batches = min(math.ceil(count / most), count // 2)
     return [order[first::batches].tolist() for first in range(batches)]
 
 
@@ -140,6 +142,12 @@ class Fit:
                     done=progress.done + 1, state=state._replace(latent=None)
                 )
                 yield progress
+
+    def centred_draws(self, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
+        """The terms that HMC sampled, and every scan's last draw of them, less their mean."""
+        draws = sharing.by_scan(self.scans.size, progress.hidden.draws)
+        terms = self.levels[-1].terms_of(self.levels[sampled_level(self.levels)])
+        return terms, (draws - draws.mean(axis=0)) * np.sqrt(len(draws) / (len(draws) - 1))
 
     def modes(self, progress: Progress) -> np.ndarray:
         """Every scan's most probable deformation, once the fit is done."""

@@ -17,7 +17,9 @@ from grenander.inference.template.population import Population
 from grenander.inference.template.runs import Run, cluster, start_run
 from grenander.inference.template.transitions import TRANSITIONS
 from grenander.models.padding import padded_count
+from grenander.models.scales import ScalePrior
 from grenander.models.template import AtlasPrior, Splines
+from grenander.models.template.classes import best_scales, scaled
 from grenander.models.template.defaults import noise_floor
 
 COMPONENT_LADDER = (2, 3, 4, 6, 8, 10)
@@ -28,6 +30,7 @@ _PILOT_ITERATIONS = 12
 _MAX_PILOTS = 12
 _VALIDATION_IMAGES = 400
 _STORED_COEFFICIENTS = 2_000_000
+_FIXED_SCALES = ScalePrior.of(1.0)
 
 
 class Settings(NamedTuple):
@@ -38,6 +41,7 @@ class Settings(NamedTuple):
     draws: int
     bayesian: bool
     raise_noise: bool  # to `noise_floor`
+    scale_law: ScalePrior = _FIXED_SCALES  # see `best_scales`
 
 
 class ClassFit(NamedTuple):
@@ -48,10 +52,12 @@ class ClassFit(NamedTuple):
 
 class Fit(NamedTuple):
     classes: list[ClassFit]
+    scales: np.ndarray
     burn_in: int
     temperature: float
     held_out: np.ndarray  # (image, class) log likelihoods
     held_out_classes: np.ndarray
+    shortfalls: np.ndarray  # of each image under its own class: see `fold_shortfalls`
 
 
 def _population(
@@ -117,20 +123,36 @@ class _Classes:
         return map_in_threads(lambda job: stage(*job), jobs, label, progress=self.progress)
 
 
-def _cool(each: _Classes, runs: list[Run], *, raise_noise: bool) -> list[Run]:
-    """Short runs until the noise level stops falling. All classes share one floor under it."""
+def _scales(runs: Sequence[Run], prior: AtlasPrior, settings: Settings) -> np.ndarray:
+    """Modes would make them too small, so they are learned from draws alone."""
+    centred = np.concatenate([np.asarray(run.state.latent.deformation)[: run.size] for run in runs])
+    labels = [np.asarray(run.state.latent.label)[: run.size] for run in runs]
+    freedom = len(centred) - sum(len(np.unique(own)) for own in labels)
+    if settings.method == "mode":
+        centred, freedom = centred[:0], 0
+    return best_scales(runs[0].population.splines, prior, settings.scale_law, centred, freedom)
+
+
+def _cool(
+    each: _Classes, runs: list[Run], prior: AtlasPrior, settings: Settings
+) -> tuple[list[Run], np.ndarray]:
+    """Short runs until the noise level stops falling; and the scales of the deformations.
+
+    All classes share those scales, and one floor under the noise.
+    """
 
     def pilot(key: Array, run: Run) -> tuple[Run, np.ndarray]:
         run = run.burn_in(key, _PILOT_ITERATIONS)
-        return run, run.residuals() if raise_noise else np.zeros(1)
+        return run, run.residuals() if settings.raise_noise else np.zeros(1)
 
-    level = np.inf
+    level, splines = np.inf, runs[0].population.splines
     for number in range(1, _MAX_PILOTS + 1):
         runs, residuals = map(
             list, zip(*each(f"Cooling, round {number}", pilot, runs), strict=True)
         )
-        floor = noise_floor(np.concatenate(residuals))
-        runs = [run.with_noise_floor(floor) for run in runs]
+        floor, scales = noise_floor(np.concatenate(residuals)), _scales(runs, prior, settings)
+        learned = scaled(splines, prior, scales)._replace(noise_floor=floor)
+        runs = [run.with_prior(learned) for run in runs]
         variances = [
             run.state.parameters.weights @ run.state.parameters.components.noise_variance
             for run in runs
@@ -138,7 +160,7 @@ def _cool(each: _Classes, runs: list[Run], *, raise_noise: bool) -> list[Run]:
         previous, level = level, floor or float(np.mean(variances))
         if level > 0.85 * previous and level > 0.7 * np.mean(variances):
             break
-    return runs
+    return runs, scales
 
 
 def fit_classes(
@@ -158,20 +180,20 @@ def fit_classes(
         for images, capacity in zip(classes, _capacities(counts), strict=True)
     ]
 
-    def begin(components: Sequence[int]) -> list[Run]:
+    def begin(components: Sequence[int]) -> tuple[list[Run], np.ndarray]:
         runs = []
         for index, count in enumerate(components):
             labels = (
                 first_labels[index] if first_labels else cluster(classes[index], count, _seed(key))
             )
             runs.append(start_run(populations[index], count, labels))
-        return _cool(each, runs, raise_noise=settings.raise_noise)
+        return _cool(each, runs, prior, settings)
 
-    runs = begin([settings.components or 1] * len(classes))
+    runs, scales = begin([settings.components or 1] * len(classes))
     if settings.components is None and max(counts) >= 2 * IMAGES_A_COMPONENT:
         chosen = each("Choosing components", choose_components, runs)
         if max(chosen) > 1:
-            runs = begin(chosen)
+            runs, scales = begin(chosen)
 
     # The mode approximation draws nothing, so it has nothing to average.
     burn_in = settings.iterations if settings.method == "mode" else 2 * settings.iterations // 3
@@ -208,4 +230,8 @@ def fit_classes(
     fits = [
         ClassFit(run, trace, drawn) for (run, trace), drawn in zip(finished, draws, strict=True)
     ]
-    return Fit(fits, burn_in, temperature, held_out, truth)
+    shortfalls = [
+        validation.fold_shortfalls(run, images[truth == number], held_out[truth == number, number])
+        for number, run in enumerate(runs)
+    ]
+    return Fit(fits, scales, burn_in, temperature, held_out, truth, np.concatenate(shortfalls))

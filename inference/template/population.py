@@ -98,21 +98,21 @@ class Population:
             jax.random.split(key, len(self.images)),
             latent,
         )
-        if self.splines.photometry:
-            latent = self._centre_photometry(latent, clock.step_size == 1)
-        return latent, info
+        return self._centred(latent, clock.step_size > 0), info
 
-    def _centre_photometry(self, latent: Hidden, in_burn_in: Array) -> Hidden:
-        """Hand the images' shared gain and offset to the template, as EM would take very long to.
+    def _centred(self, latent: Hidden, is_fitting: Array) -> Hidden:
+        """Hand what a component's images share to its template, which so has their mean shape.
 
-        The fitted images stay as they are. Only burn-in does this, so the later steps are exact.
+        Left alone, the template would swell to gain resolution, and Γ would grow to excuse it.
+        Draws after the fit are left as they are.
         """
-        shared = jnp.where(in_burn_in, self.component_means(latent)[latent.label], 0)
-        gains = (1 + latent.deformation[:, -2]) / jnp.maximum(1 + shared[:, -2], 0.1)
-        photometry = jnp.stack(
-            [gains - 1, latent.deformation[:, -1] - gains * shared[:, -1]], axis=1
-        )
-        return latent._replace(deformation=latent.deformation.at[:, -2:].set(photometry))
+        shared = jnp.where(is_fitting, self.component_means(latent)[latent.label], 0)
+        deformation = latent.deformation - shared
+        if self.splines.photometry:
+            gains = (1 + latent.deformation[:, -2]) / jnp.maximum(1 + shared[:, -2], 0.1)
+            offsets = latent.deformation[:, -1] - gains * shared[:, -1]
+            deformation = deformation.at[:, -2:].set(jnp.stack([gains - 1, offsets], axis=1))
+        return latent._replace(deformation=deformation)
 
     def shares(self, latent: Hidden) -> Array:
         """(image, component): 1 where an image is present and belongs."""

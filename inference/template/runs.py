@@ -15,7 +15,7 @@ from grenander.inference.convergence import Watched
 from grenander.inference.hmc import HMCInfo
 from grenander.inference.template.population import Hidden, Mixture, Population, map_images, pick
 from grenander.inference.template.registration import register
-from grenander.models.template import AtlasParameters, Component
+from grenander.models.template import AtlasParameters, AtlasPrior, Component
 
 _FIRST_STEP_SIZE = 0.2
 
@@ -76,8 +76,12 @@ class Run(NamedTuple):
         found = _mode_residuals(self.population, self.state.latent, self.state.parameters)
         return np.asarray(found)[: self.size]
 
-    def with_noise_floor(self, floor: float) -> Run:
-        prior = self.population.prior._replace(noise_floor=floor)
+    def explained(self) -> np.ndarray:
+        """The share of each image's variance that its warped template explains."""
+        axes = tuple(range(1, self.images.ndim))
+        return 1 - np.mean(self.residuals() ** 2, axes) / (self.images.var(axes) + 1e-12)
+
+    def with_prior(self, prior: AtlasPrior) -> Run:
         return self._replace(population=replace(self.population, prior=prior))
 
     def advance(self, key: Array, schedule: saem.Schedule) -> tuple[Run, Watched]:

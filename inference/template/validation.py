@@ -46,6 +46,7 @@ def held_out_log_likelihood(
     """
     weights, components = run.state.parameters
     iterations = cooling_iterations(float(components.noise_variance.min())) + _COOL_ITERATIONS
+    schedule = saem.Schedule(iterations, iterations - _COOL_ITERATIONS // 2)
     result = np.empty(len(images))
     for fold in np.unique(folds).tolist():
         population = _without(run, fold)
@@ -53,11 +54,20 @@ def held_out_log_likelihood(
         kept = np.asarray(population.images)[is_kept]
         labels[is_kept] = cluster(kept, min(len(weights), len(kept)), fold)
         fresh = start_run(population, len(weights), labels)
-        fresh = fresh.burn_in(jax.random.fold_in(key, fold), iterations)
+        fresh, _ = fresh.advance(jax.random.fold_in(key, fold), schedule)
         result[folds == fold] = _mixture_log_likelihood(
             population.splines, fresh.state.parameters, images[folds == fold]
         )
     return result
+
+
+def fold_shortfalls(run: Run, images: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+    """What its own images' `held_out` log likelihoods lack, as the folds' fits saw fewer images.
+
+    A fit to n images loses about c / n on a new image, and gains as much on one of its own.
+    """
+    seen = _mixture_log_likelihood(run.population.splines, run.state.parameters, images)
+    return (seen - held_out) / (2 * FOLDS - 1)
 
 
 def rough_held_out_log_likelihood(run: Run, images: np.ndarray, folds: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from functools import reduce
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -20,10 +21,10 @@ def stiffness(flow: Flow, anatomy: Anatomy, precision: Array, sources: Array) ->
     """
     strides, template = flow.strides.tolist(), anatomy.template
     slopes = [jnp.gradient(template, axis=1 + axis) / side for axis, side in enumerate(strides)]
-    slopes = jnp.split(interpolate(jnp.concatenate(slopes), sources), len(slopes))
-    weights = anatomy.patches.at_sites(precision, slopes[0].shape)
-    products = [[(weights * first * second).sum(axis=0) for second in slopes] for first in slopes]
-    return along_axes(jnp.array(products), [hats.T for hats in flow.hats])
+    # One at a time, as all at once would take several times the memory.
+    slopes = jax.lax.map(lambda slope: interpolate(slope, sources), jnp.stack(slopes))
+    weights, to_nodes = anatomy.patches.at_sites(precision, slopes[0].shape), [hats.T for hats in flow.hats]
+    return jax.lax.map(lambda first: along_axes(((weights * first)[None] * slopes).sum(axis=1), to_nodes), slopes)
 
 
 def gauss_newton(flow: Flow, stiffness: Array) -> tuple[Array, Array]:

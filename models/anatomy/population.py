@@ -15,16 +15,11 @@ from grenander.models.anatomy.model import Anatomy, Structured, scan_model
 from grenander.models.anatomy.patches import Appearance, Patches
 from grenander.models.anatomy.prior import BANDS, Prior
 from grenander.models.anatomy.statistics import TEMPLATE_SD
-
-
-def _scales(name: str, law: Any, count: int) -> Array:
-    if not isinstance(law, dist.Distribution):
-        return jnp.full(count, law)
-    return numpyro.sample(name, law.expand((count,)).to_event(1))
+from grenander.models.scales import scale_site
 
 
 def _covariance(prior: Prior, law: Any, centres: np.ndarray) -> Structured:
-    diagonal = prior.variances * _scales("strain", law, BANDS)[prior.bands] ** 2
+    diagonal = prior.variances * scale_site("strain", law, (BANDS,))[prior.bands] ** 2
     centre = np.diag(prior.variances[prior.free] * centres[prior.bands[prior.free]] ** 2)
     wishart = dist.Wishart(prior.weight + len(centre) + 1, rate_matrix=prior.weight * centre)
     free_block = jnp.linalg.inv(numpyro.sample("deformation_precision", wishart))
@@ -61,6 +56,6 @@ def population_model(
     )
     for number, appearance in enumerate(appearances):
         with handlers.scope(prefix=f"scan{number}"):
-            variance = (_scales("noise", laws["noise"], channels) / unit) ** 2
+            variance = (scale_site("noise", laws["noise"], (channels,)) / unit) ** 2
             scan = None if scans is None else scans[number]
             scan_model(flow, anatomy, scan, whitener, appearance._replace(noise_variance=variance))

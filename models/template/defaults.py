@@ -20,6 +20,9 @@ MAX_DEFORMATION_SIZE = 800
 # The prior displacement sums Gaussian fields: (kernel width, standard deviation) in image sides.
 _DEFORMATION_SCALES = ((0.19, 0.01), (0.375, 0.022), (0.94, 0.06))
 _GAIN_SD, _OFFSET_SD = 0.3, 0.1
+# Γ₀ is worth this many images of up to this many pixels. More pixels pull harder on a deformation,
+# and each image would stretch Γ to excuse its own.
+_DEFORMATION_WEIGHT, _PIXELS = 30.0, 256
 _MODES_AN_AXIS = {1: 8, 2: 6, 3: 4}
 _WIDTH_IN_SPACINGS = 0.85  # wider kernels make the normal equations singular in single precision
 _HEAVY_TAILS = 1.5  # a kurtosis of 4.5
@@ -147,7 +150,7 @@ def default_prior(splines: Splines, images: np.ndarray) -> AtlasPrior:
             (0.2 * kernel_matrix + 1.5 * np.eye(len(kernel_matrix))) / signal
         ),
         deformation_covariance=jnp.asarray(block_diag(*blocks)),
-        deformation_weight=30.0,
+        deformation_weight=_DEFORMATION_WEIGHT * max(math.prod(splines.grid_shape) / _PIXELS, 1),
         noise_variance=0.05,
         noise_weight=3.0,
         mixture_weight=1.0,

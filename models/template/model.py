@@ -10,6 +10,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from numpyro.infer.util import log_density
 
+from grenander.models.scales import ScalePrior, scale_site
 from grenander.models.template.splines import Splines
 from grenander.models.tracing import MODEL_LOCK
 
@@ -39,6 +40,7 @@ class AtlasPrior(NamedTuple):
     noise_weight: float  # a_p
     mixture_weight: float  # a_ρ
     noise_floor: float = 0.0  # σ² is raised to this; see `defaults.noise_floor`
+    noise: ScalePrior | None = None  # any law of σ, in place of the conjugate one
 
 
 class Whitened(NamedTuple):
@@ -104,12 +106,15 @@ def atlas_model(
     components: int = 1,
     count: int = 1,
     channels: int = 1,
+    noise: dist.Distribution | float | None = None,
+    unit: float = 1.0,
 ) -> Array:
     """A population with its priors. Without `images`, `count` are drawn, with `channels` each.
 
     Wishart and gamma laws on the precisions are inverse Wishart and inverse gamma laws on Γ and
     σ². In this form they are proper, and the slides' M-step is exactly their posterior mode.
-    A mixture has the discrete site `label`.
+    A mixture has the discrete site `label`. With a law for `noise`, which is `unit` times σ, that
+    site stands in place of `noise_precision`.
     """
     if images is not None:
         count, channels = len(images), images.shape[-1]
@@ -127,7 +132,10 @@ def atlas_model(
     with numpyro.plate("component", components):
         templates = numpyro.sample("template", template_law.expand((channels,)).to_event(1))
         precisions = numpyro.sample("deformation_precision", precision_law)
-        noise_variances = 1 / numpyro.sample("noise_precision", noise_law)
+        if noise is None:
+            noise_variances = 1 / numpyro.sample("noise_precision", noise_law)
+        else:
+            noise_variances = jnp.ones(components) * (scale_site("noise", noise) / unit) ** 2
     templates = templates.swapaxes(1, 2).reshape(components, *splines.control_shape, channels)
     noise_variances = jnp.maximum(noise_variances, prior.noise_floor)
 

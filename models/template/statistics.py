@@ -60,13 +60,25 @@ class _Regression(NamedTuple):
         )
         return cho_solve((root, True), self.projection / noise_variance), root
 
-    def noise_evidence(self, prior: AtlasPrior, template: Array) -> tuple[Array, Array]:
-        """The squared residual and the number of values behind it, the prior's included."""
+    def _noise_evidence(self, prior: AtlasPrior, template: Array) -> tuple[Array, Array]:
+        """The squared residual and the number of values behind it, a conjugate prior's included."""
         squares = self.energy + jnp.vdot(template, self.overlap @ template - 2 * self.projection)
-        return (
-            jnp.maximum(squares, 0) + prior.noise_weight * prior.noise_variance,
-            self.observations + prior.noise_weight,
-        )
+        weight = prior.noise_weight if prior.noise is None else 0
+        return jnp.maximum(squares, 0) + weight * prior.noise_variance, self.observations + weight
+
+    def best_noise_variance(self, prior: AtlasPrior, template: Array) -> Array:
+        squares, count = self._noise_evidence(prior, template)
+        if prior.noise is None:
+            return jnp.maximum(squares / count, prior.noise_floor)
+        return prior.noise.mode(squares[None], count[None])[0] ** 2
+
+    def draw_noise_variance(self, key: Array, prior: AtlasPrior, template: Array) -> Array:
+        squares, count = self._noise_evidence(prior, template)
+        if prior.noise is None:
+            return jnp.maximum(
+                squares / 2 / jax.random.gamma(key, count / 2 + 1), prior.noise_floor
+            )
+        return prior.noise.draw(key, squares, count.clip(1)) ** 2
 
 
 def _deformation_evidence(prior: AtlasPrior, statistics: Statistics) -> tuple[Array, Array]:
@@ -85,8 +97,7 @@ def maximize(
         regression = _Regression.of(splines, sums)
         for _ in range(2):
             template, _ = regression.template(prior, noise_variance)
-            noise_variance = jnp.divide(*regression.noise_evidence(prior, template))
-            noise_variance = jnp.maximum(noise_variance, prior.noise_floor)
+            noise_variance = regression.best_noise_variance(prior, template)
         covariance = jnp.divide(*_deformation_evidence(prior, sums))
         return Component(template.reshape(sums.projection.shape), covariance, noise_variance)
 
@@ -118,9 +129,7 @@ def draw_parameters(
         mean, root = regression.template(prior, noise_variance)
         white = jax.random.normal(template_key, mean.shape)
         template = mean + solve_triangular(root, white, lower=True, trans=1)
-        squares, observations = regression.noise_evidence(prior, template)
-        noise_variance = squares / 2 / jax.random.gamma(noise_key, observations / 2 + 1)
-        noise_variance = jnp.maximum(noise_variance, prior.noise_floor)
+        noise_variance = regression.draw_noise_variance(noise_key, prior, template)
         scatter, count = _deformation_evidence(prior, sums)
         law = dist.Wishart(count + len(scatter) + 1, scale_tril=jnp.eye(len(scatter)))
         scatter_root = jnp.linalg.cholesky(scatter)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from scipy import linalg
 
-from grenander.inference.anatomy import pose, registration
+from grenander.inference.anatomy import pose, registration, stripping
 from grenander.inference.anatomy.stages import sampled_level
 from grenander.inference.diagnostics import CHAINS
 from grenander.models.anatomy.flow import Warp
@@ -70,9 +70,28 @@ class FlowAligner:
             raise InputError(f"{scan.name} has {len(values)} channels, unlike the template.")
         if len(space.shape) == 1:
             return np.eye(2), standardised(space.posed(scan, values, np.eye(2)), self.target.level)
-        own_pose = pose.find_pose(self._thumbnail, space.thumbnail(scan, values))
-        values = space.posed(scan, values, own_pose)
-        return own_pose, standardised(values, level_of(values))
+        by_outline = pose.find_pose(self._thumbnail, space.thumbnail(scan, values))
+        within = self._pose_by_contents(scan, values, by_outline)
+        values = space.posed(scan, values, by_outline if within is None else within)
+        values = standardised(values, level_of(values))
+        if within is None:
+            return by_outline, values
+        stripped = values if stripping.differ_in_size(by_outline) else self.target.shown_template
+        return within, stripping.within_body(values, stripped)
+
+    def _pose_by_contents(
+        self, scan: Scan, values: np.ndarray, by_outline: np.ndarray
+    ) -> np.ndarray | None:
+        """If either the scan or the template was stripped of what surrounds the other."""
+        space, backward = self.space, np.linalg.inv(by_outline)
+        if not stripping.differ_in_size(by_outline) and not stripping.differ_in_size(backward):
+            return None
+        template = space.thumbnail(space.as_scan(), self.target.shown_template, stripping.ZOOM)
+        view = space.thumbnail(scan, values, stripping.ZOOM)
+        if stripping.differ_in_size(by_outline):
+            return stripping.pose_within(template, view, by_outline)
+        within = stripping.pose_within(view, template, backward)
+        return None if within is None else np.linalg.inv(within)
 
     def align(self, scan: Scan, mask: Scan | None, draws: int, seed: int) -> Alignment:
         own_pose, values = self._posed(scan, mask)

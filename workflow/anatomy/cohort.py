@@ -3,12 +3,13 @@
 import hashlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import IO
 
 import numpy as np
 from tqdm import tqdm
 
-from grenander.inference.anatomy import pose, sharing
+from grenander.inference.anatomy import pose, sharing, stripping
 from grenander.inference.anatomy.pose import Thumbnail
 from grenander.inference.parallel import iterate_in_threads
 from grenander.models.anatomy import Flow
@@ -85,7 +86,30 @@ class Cohort:
         like = min(thumbnails, key=lambda thumbnail: np.linalg.det(thumbnail.affine))
         template, poses = pose.mean_thumbnail(thumbnails, like)
         guesses = [*poses, *[None] * (count - first)]
-        return pose.centred(pose.find_poses(template, self._thumbnails.__getitem__, guesses))
+        return pose.find_poses(template, self._thumbnails.__getitem__, guesses)
+
+    def _mend_stripped(self, by_outline: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The poses, and which scans lack the surroundings that the largest one has."""
+        largest = int(np.argmin(np.linalg.det(by_outline)))
+
+        @cache
+        def largest_view() -> Thumbnail:
+            return view(largest)
+
+        def view(number: int) -> Thumbnail:
+            scan = self.scans[number]
+            return self.space.thumbnail(scan, read_values(scan, self.masks[number]), stripping.ZOOM)
+
+        def pose_of(number: int) -> np.ndarray:
+            to_largest = np.linalg.solve(by_outline[largest], by_outline[number])
+            if stripping.differ_in_size(to_largest):
+                within = stripping.pose_within(largest_view(), view(number), to_largest)
+                if within is not None:
+                    return by_outline[largest] @ within
+            return by_outline[number]
+
+        poses = sharing.by_scan(len(self.scans), np.array(list(self._each("Sizing", pose_of))))
+        return pose.centred(poses), ~np.isclose(poses, by_outline, atol=1e-4).all(axis=(1, 2))
 
     def _posed(self, number: int) -> np.ndarray:
         scan = self.scans[number]
@@ -93,16 +117,18 @@ class Cohort:
 
     def prepare(self, levels: Sequence[Flow], file: IO[bytes]) -> None:
         """Finds the `poses` and the usual grey `level`, and keeps each scan at each of `levels`."""
-        self.poses, self._file, shared = self._find_poses(), file, None
+        self.poses, self.is_stripped = self._mend_stripped(self._find_poses())
+        self._file, shared = file, None
         if self._are_curves:  # a curve's height is part of its shape; a scanner's grey scale is not
             shared = level_of(np.array(list(map(self._posed, range(len(self.scans))))))
 
         def pyramid_of(number: int) -> tuple[np.ndarray, list[np.ndarray]]:
             values = self._posed(number)
             level = level_of(values) if shared is None else shared
-            return level, [
-                block_means(standardised(values, level), flow.strides) for flow in levels
-            ]
+            values = standardised(values, level)
+            if self.is_stripped[number]:
+                values = stripping.within_body(values, values)
+            return level, [block_means(values, flow.strides) for flow in levels]
 
         grey_levels = []
         for level, parts in self._each("Posing", pyramid_of):

@@ -58,9 +58,7 @@ def fit_anatomy(
     """See `fit_atlas`. Under `jax.distributed`, every process calls it with all the scans."""
     if len(scans) < max(2, jax.process_count()):
         raise InputError("An atlas needs two scans or more, and one for each process.")
-    check_priors(priors, ("noise", "strain"), ())
-    if priors.get("noise") == 0:
-        raise InputError("noise cannot be held at 0.")
+    check_priors(priors, ("noise", "strain"), (), never_zero=("noise",))
     space, progress = Space.around(scans, resolution), progress and jax.process_index() == 0
     workers, needed = affordable_workers(space, scans)
     batches = random_batches(seed, len(scans), batch := batch or _BATCH)

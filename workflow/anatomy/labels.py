@@ -12,6 +12,9 @@ from scipy import ndimage
 from grenander.models.errors import InputError
 from grenander.workflow.io.scan import Scan
 
+_TRIALS, _TRIAL_POINTS = 10, 20_000
+_FEW_POINTS = 30  # a label with no more of those keeps a factor near 1
+
 
 def is_inside(shape: tuple[int, ...], indices: np.ndarray) -> np.ndarray:
     """Within half a voxel of the outermost ones, as ITK has it."""
@@ -47,29 +50,58 @@ def read_label_map(scan: Scan) -> np.ndarray:
     return labels
 
 
-def carried(labels: np.ndarray, indices: np.ndarray, *, extend: bool) -> np.ndarray:
+def _votes(labels: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each (corner, …) of the points' cells: its label, its weight, and its label's weight."""
+    places = [along.clip(0, side - 1) for along, side in zip(indices, labels.shape, strict=True)]
+    cells = np.array(
+        [
+            np.minimum(along.astype(int), n - 2)
+            for along, n in zip(places, labels.shape, strict=True)
+        ]
+    )
+    fractions, found, weights = np.float32(places - cells), [], []
+    for corner in product((0, 1), repeat=labels.ndim):
+        found.append(labels[*(cells.T + corner).T])
+        pairs = zip(fractions, corner, strict=True)
+        weights.append(math.prod(fraction if side else 1 - fraction for fraction, side in pairs))
+    votes = [
+        sum(weight * (other == label) for other, weight in zip(found, weights, strict=True))
+        for label in found
+    ]
+    return np.array(found), np.array(weights), np.array(votes)
+
+
+def _winners(found: np.ndarray, votes: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(found, votes.argmax(axis=0)[None], 0)[0]
+
+
+class LabelInterpolator:
     """At each (axis, …) point, the label that has most weight among the voxels around it.
 
-    So no label is made up, and borders stay smooth. Outside is 0, unless the map is extended.
+    So no label is made up, and borders stay smooth. A plain vote would wear thin structures away,
+    so each label's weight has a factor that keeps its volume. Outside is 0, unless it is extended.
     """
-    places = [along.clip(0, side - 1) for along, side in zip(indices, labels.shape, strict=True)]
-    cells = [
-        np.minimum(one.astype(int), side - 2)
-        for one, side in zip(places, labels.shape, strict=True)
-    ]
-    fractions = [np.float32(one - cell) for one, cell in zip(places, cells, strict=True)]
-    found, weights = [], []
-    for corner in product((0, 1), repeat=labels.ndim):
-        found.append(labels[tuple(cell + side for cell, side in zip(cells, corner, strict=True))])
-        weights.append(
-            math.prod(one if side else 1 - one for one, side in zip(fractions, corner, strict=True))
-        )
-    votes = [
-        sum(weight * (other == one) for other, weight in zip(found, weights, strict=True))
-        for one in found
-    ]
-    best = np.take_along_axis(np.array(found), np.argmax(votes, axis=0)[None], 0)[0]
-    return best if extend else best * is_inside(labels.shape, indices)
+
+    def __init__(self, labels: np.ndarray, *, extend: bool) -> None:
+        self._names, self._extend = np.unique(labels), extend
+        self._numbers = np.searchsorted(self._names, labels).astype(np.int32)
+        self._factors = np.ones(len(self._names), np.float32)
+        filters = ndimage.minimum_filter, ndimage.maximum_filter
+        is_mixed = np.not_equal(*(extreme(self._numbers, 2, origin=-1) for extreme in filters))
+        if not is_mixed.any():
+            return
+        rng = np.random.default_rng(0)
+        cells = rng.choice(np.argwhere(is_mixed), _TRIAL_POINTS).T
+        found, weights, votes = _votes(self._numbers, cells + rng.random(cells.shape))
+        volumes = np.bincount(found.ravel(), weights.ravel(), len(self._names))
+        for _ in range(_TRIALS):
+            won = np.bincount(_winners(found, self._factors[found] * votes), None, len(volumes))
+            self._factors *= np.sqrt((volumes + _FEW_POINTS) / (won + _FEW_POINTS))
+
+    def __call__(self, indices: np.ndarray) -> np.ndarray:
+        found, _, votes = _votes(self._numbers, indices)
+        best = self._names[_winners(found, self._factors[found] * votes)]
+        return best if self._extend else best * is_inside(self._numbers.shape, indices)
 
 
 class Votes:

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from grenander.inference.parallel import iterate_in_threads
 from grenander.workflow.anatomy.alignment import Aligner, Alignment, FlowAligner, SplineAligner
-from grenander.workflow.anatomy.labels import Interpolator, carried, read_label_map
+from grenander.workflow.anatomy.labels import Interpolator, LabelInterpolator, read_label_map
 from grenander.workflow.anatomy.memory import affordable_workers
 from grenander.workflow.anatomy.result import AnatomicalAtlas
 from grenander.workflow.anatomy.scan_map import jacobian_of, labelled_fields, on_grid
@@ -87,8 +87,8 @@ class Registrar:
         if name not in self.labels:
             return lambda _: {}
         source, extend = self.labels[name][number], self.scans[number].form != "nifti"
-        labels = read_label_map(source)
-        return lambda points: {name: carried(labels, source.to_indices(points), extend=extend)}
+        labels_at = LabelInterpolator(read_label_map(source), extend=extend)
+        return lambda points: {name: labels_at(source.to_indices(points))}
 
     def _dataset(self, number: int) -> xr.Dataset:
         scan, mask = self.scans[number], self.masks[number] if self.masks else None

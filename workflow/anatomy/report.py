@@ -15,8 +15,7 @@ _STEPS = (-2, 0, 2)
 def _variation(atlas: AnatomicalAtlas) -> pd.DataFrame | None:
     if "pose" not in atlas.tree["scans"]:  # format 1
         return None
-    table = atlas.variation(seed=0).map("{:.2g}".format)
-    return table.rename(columns=str.capitalize).reset_index(names="Standard deviation of")
+    return report.variation_table(atlas.variation(seed=0))
 
 
 def render_anatomy(atlas: AnatomicalAtlas) -> str:

@@ -58,8 +58,7 @@ class AnatomicalAtlas(AnatomyVariation):
     def cautions(self) -> list[str]:
         found, misfits = [], self.misfits
         if self._has_maps:
-            explained = self._of_scans("explained")
-            is_odd = convergence.is_unexplained(explained, np.median(explained))
+            is_odd = convergence.are_strangers(self._of_scans("explained"))
         else:
             sd = max(robust_sd(misfits.to_numpy() - misfits.median()), 0.05 * misfits.median())
             is_odd = misfits > misfits.median() + _ODD * sd
@@ -76,11 +75,15 @@ class AnatomicalAtlas(AnatomyVariation):
         return found
 
     def details(self) -> dict[str, Any]:
+        is_stripped = np.array(
+            self.tree["scans"].get("stripped", [False] * len(self.misfits)), bool
+        )
         return {
             "shape": self.space.shape,
             "affine": self.space.affine.tolist(),
             "unit": "mm" if self.space.form == "nifti" else self.space.unit or None,
             "misfits": self.misfits.to_dict(),
+            "stripped": self.misfits.index[is_stripped].tolist(),
         }
 
     @property

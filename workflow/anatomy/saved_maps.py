@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from grenander.models.errors import InputError
-from grenander.workflow.anatomy.labels import Interpolator, carried, read_label_map
+from grenander.workflow.anatomy.labels import Interpolator, LabelInterpolator, read_label_map
 from grenander.workflow.io.arrays import read_array
 from grenander.workflow.io.nifti import read_nifti_vectors
 from grenander.workflow.io.output import SUMMARY, check_writable, written_together
@@ -38,12 +38,15 @@ def _indices(scan: Scan, points: np.ndarray) -> np.ndarray:
 
 def _applied(grid: Scan, vectors: np.ndarray, scan: Scan, *, labels: bool) -> np.ndarray:
     extend, planes = scan.form != "nifti", []
-    values = read_label_map(scan) if labels else scan.read()
-    warped, indices = Interpolator(values, extend=extend), np.indices((1, *grid.shape[1:]))
+    if labels:
+        labels_at = LabelInterpolator(read_label_map(scan), extend=extend)
+    else:
+        values_at = Interpolator(scan.read(), extend=extend)
+    indices = np.indices((1, *grid.shape[1:]))
     for row in range(grid.shape[0]):  # a plane at a time keeps memory flat
         indices[0] = row
         sources = _indices(scan, grid.to_world(indices) + vectors[:, row : row + 1])
-        planes.append(carried(values, sources, extend=extend)[None] if labels else warped(sources))
+        planes.append(labels_at(sources)[None] if labels else values_at(sources))
     found = np.concatenate(planes, axis=1)
     return found[0] if len(found) == 1 else np.moveaxis(found, 0, -1)
 

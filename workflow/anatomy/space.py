@@ -152,9 +152,9 @@ class Space(NamedTuple):
         nodes = node_counts(self.shape, self.voxel)
         return make_flow(sites, self.shape, nodes, coarse_counts(nodes), SQUARINGS)
 
-    def thumbnail(self, scan: Scan, values: np.ndarray) -> Thumbnail:
+    def thumbnail(self, scan: Scan, values: np.ndarray, zoom: int = 1) -> Thumbnail:
         """Of all of a scan. Thumbnails have one shape, so a larger scan's has larger voxels."""
-        voxel = self.voxel.clip(self.side / _THUMBNAIL_SIDE[len(self.shape)])
+        voxel = self.voxel.clip(self.side / (zoom * _THUMBNAIL_SIDE[len(self.shape)]))
         shape = tuple(np.ceil(self.voxel * self.shape / voxel - 1e-3).astype(int).clip(2).tolist())
         voxel = voxel.clip(np.ptp(scan.bounds(), axis=0) / shape)
         affine = _centred(voxel / self.side, shape)

@@ -48,17 +48,16 @@ def _scans(cohort: Cohort, fit: Fit, state: Progress, parameters: xr.Dataset) ->
         flow, shown_part(flow, parameters["features"].values, parameters["shown"].values)
     )
     placements, poses, shapes = [], [], []
-    for scan, first_pose, deformation in zip(scans, cohort.poses, deformations, strict=True):
-        placements.append(space.placement(scan, first_pose))
-        affine, left = ScanMap(space, placements[-1], warp_of(flow, deformation)).affine_part(
-            weights
-        )
-        poses.append(
-            pose.logarithm(
-                np.linalg.solve(space.from_poses(scan), affine) @ np.linalg.inv(space.to_poses)
-            )
-        )
-        shapes.append(left)
+    sampled_terms, draws = fit.centred_draws(state)
+    for number, scan in enumerate(scans):
+        placements.append(space.placement(scan, cohort.poses[number]))
+        mode = ScanMap(space, placements[-1], warp_of(flow, deformations[number]))
+        to_scan = np.linalg.solve(space.from_poses(scan), mode.affine_part(weights)[0])
+        poses.append(pose.logarithm(to_scan @ np.linalg.inv(space.to_poses)))
+        # A mode is drawn towards no deformation, so it would understate how shapes vary.
+        drawn = deformations[number].copy()
+        drawn[sampled_terms] = draws[number]
+        shapes.append(mode._replace(warp=warp_of(flow, drawn)).affine_part(weights)[1])
     own = {"misfit": hidden.misfits, "explained": hidden.explained, **hidden.appearances._asdict()}
     variables: dict[str, tuple] = {
         name: (("scan", "feature")[: rows.ndim], sharing.by_scan(len(scans), rows))
@@ -69,6 +68,7 @@ def _scans(cohort: Cohort, fit: Fit, state: Progress, parameters: xr.Dataset) ->
         "placement": (("scan", "row", "column"), placements),
         "pose": (("scan", "axis", "column"), poses),
         "shape_change": ("scan", shapes),
+        "stripped": ("scan", cohort.is_stripped),
     }
     if all(scan.plane is not None for scan in scans):
         variables["plane"] = ("scan", "world", "column"), [scan.plane for scan in scans]

@@ -130,8 +130,8 @@ def fit_atlas(
         batch: for the flow, the most scans in an iteration; 64 by default.
         resolution: for the flow, the least side of the template's voxels, in the scans' units. By
             default it is the scans' own, or what leaves 16 million voxels.
-        priors: for the flow, a NumPyro distribution or a fixed number for `noise`, in the usual
-            scan's grey levels, and for `strain`.
+        priors: a NumPyro distribution or a fixed number for `noise`, in the usual image's grey
+            levels; for the flow's `strain`; and for the splines' `deformation_scale`.
         spacing: pixels between the template's kernels; by default from the images' detail.
         modes: basis functions of the displacement along each axis.
         channels: whether the last axis holds channels; by default, if it is shorter than 5.
@@ -141,6 +141,8 @@ def fit_atlas(
         seed: by default a fresh one, which the result records.
     """
     require_choice("model", model, ("auto", "splines", "flow"))
+    if not isinstance(priors := {} if priors is None else priors, Mapping):
+        raise InputError("priors must map names to NumPyro distributions or numbers.")
     given = {
         "labels": labels,
         "per_class": per_class,
@@ -151,10 +153,16 @@ def fit_atlas(
         "method": None if method == "hmc" else method,
         "bayesian": bayesian or None,
         "plain": plain or None,
+        "deformation_scale": priors.get("deformation_scale"),
     }
     needs_splines = [name for name, one in given.items() if one is not None]
     needs_splines += ['model "splines"'] * (model == "splines")
-    of_flows = {"mask": mask, "batch": batch, "resolution": resolution, "priors": priors}
+    of_flows = {
+        "mask": mask,
+        "batch": batch,
+        "resolution": resolution,
+        "strain": priors.get("strain"),
+    }
     needs_flow = [name for name, value in of_flows.items() if value is not None]
     needs_flow += ['model "flow"'] * (model == "flow")
     if needs_splines and needs_flow:
@@ -191,14 +199,14 @@ def fit_atlas(
         training = training_set(stack, classes, initial_components, channels, settings)
         from grenander.workflow.atlas.mixture import fit_mixtures
 
-        mixtures = fit_mixtures(training, settings, saved, progress=progress)
+        mixtures = fit_mixtures(training, settings, priors, saved, progress=progress)
         return mixtures if classes is None else _with_pairs(mixtures, scans, label=classes)
     require_sizes(scans)
     masks = [] if mask is None else companions(mask, "masks", scans, shared=True)
     from grenander.workflow.anatomy.fit import fit_anatomy
 
     settings |= {"left_out": left_out(images), "batch": batch, "progress": progress}
-    settings |= {"resolution": resolution, "priors": priors or {}}
+    settings |= {"resolution": resolution, "priors": priors}
     own_masks: Sequence[Scan | None] = [None] * len(scans) if mask is None else masks
     atlas = fit_anatomy(scans, own_masks, saved, **settings)
     return _with_pairs(atlas, scans, mask=[own_mask.name for own_mask in masks]) if masks else atlas

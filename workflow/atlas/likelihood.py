@@ -180,6 +180,8 @@ class AtlasLikelihood(Result):
                 variable(self.tree, "validation/log_likelihood").values,
             )
         )
+        if "shortfall" in self.tree["validation"]:
+            reference += variable(self.tree, "validation/shortfall").values
         worse = np.searchsorted(np.sort(reference), found, side="right")
         return pd.DataFrame(
             {"log_likelihood": found, "p_value": (worse + 1) / (len(reference) + 1)}

@@ -13,6 +13,10 @@ from grenander.workflow.report import Section
 from grenander.workflow.result import variable
 
 _TRACED_CLASSES, _POPULATIONS = 4, 20
+_RAISED_NOISE = (
+    " The misfit sits in a few pixels, such as edges, so the noise level was raised to its size"
+    " there. It stands for model error as well as for noise."
+)
 
 
 def _predictive(atlas: Atlas) -> str:
@@ -57,7 +61,7 @@ def render_atlas(atlas: Atlas) -> str:
         Section(
             "Images, fits and new draws",
             "Fits should match the images, and new draws should look as if they belonged with"
-            f" them.{which}",
+            f" them.{which}{_RAISED_NOISE * verdict.noise_was_raised(atlas.tree)}",
             picture=tiles(
                 lambda axes: plots.plot_samples(atlas, axes, shown, each), len(shown), 3 * each + 2
             ),
@@ -98,7 +102,9 @@ def render_atlas(atlas: Atlas) -> str:
             "The distribution of the images' contrast (the standard deviation of their pixels), in"
             " black, among those of new populations. Where it lies outside them, the model has"
             " too much or too little variety. With few images that is the prior's; with many, try"
-            " more --components.",
+            " more --components. The table compares the foreground's centre in pixels, the"
+            " logarithm of its area, and its elongation.",
+            report.variation_table(atlas.variation(seed=0)),
             picture=_predictive(atlas),
         ),
     ]

@@ -1,24 +1,31 @@
 """A fitted atlas: the images that it makes, and its verdict."""
 
-from functools import cached_property
+import math
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from grenander.inference.template.population import map_images
 from grenander.models.errors import require_count, require_seed
-from grenander.models.template import Component, Splines
-from grenander.models.template.variation import principal_modes
+from grenander.models.template import Component, Splines, default_prior
+from grenander.models.template.classes import classes_model, default_scale_law
+from grenander.models.template.variation import outline_variation, principal_modes
 from grenander.workflow.atlas import verdict
 from grenander.workflow.atlas.likelihood import AtlasLikelihood
 from grenander.workflow.atlas.tree import stored_intensity
+from grenander.workflow.priors import decoded
 from grenander.workflow.result import variable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_CHECKED_SAMPLES = 100  # for each class
 
 
 @jax.jit
@@ -89,6 +96,47 @@ class Atlas(AtlasLikelihood):
             )
         return images, chosen
 
+    def variation(self, *, seed: int | None = None) -> pd.DataFrame:
+        """A predictive check: how much `images` and `samples` vary within their classes.
+
+        Place is the foreground's centre, in pixels. Size is the logarithm of its area, and shape
+        its second moments' share of their trace.
+        """
+        observed, intensity = self.tree["observed_data"], stored_intensity(self.tree)
+        has_noise = not verdict.noise_was_raised(self.tree)
+        count = min(_CHECKED_SAMPLES * len(self.labels), 2**24 // math.prod(self.image_shape))
+        drawn, components = self.sample(count, noise=has_noise, seed=seed)
+        sets = {
+            "images": (observed["images"].values, observed["image_class"].values),
+            "samples": (
+                drawn.reshape(count, *observed["images"].shape[1:]),
+                self.component_labels[components],
+            ),
+        }
+        columns = {
+            name: outline_variation(intensity.remove(images), classes)
+            for name, (images, classes) in sets.items()
+        }
+        return pd.DataFrame(columns, ["place", "size", "shape"])
+
+    @property
+    def model(self) -> Callable[..., None]:
+        """The NumPyro model that was fitted: `classes_model`, with its arguments in `args`."""
+        observed, intensity = self.tree["observed_data"], stored_intensity(self.tree)
+        images, parameters = intensity.remove(observed["images"].values), self.tree["parameters"]
+        floor = (parameters["noise_floor_sd"].item() / intensity.scale) ** 2
+        laws = {name: decoded(law) for name, law in self.settings.get("priors", {}).items()}
+        with jax.enable_x64(False):
+            prior = default_prior(self.splines, images)._replace(noise_floor=floor)
+        if "deformation_scale" in parameters:
+            laws = {"deformation_scale": default_scale_law()} | laws
+        else:  # it was stored before the scales were learned
+            laws, prior = {"deformation_scale": 1.0}, prior._replace(deformation_weight=30.0)
+        counts = [int(np.sum(self.component_labels == label)) for label in self.labels]
+        by_class = [images[observed["image_class"].values == label] for label in self.labels]
+        splines = jax.device_put(self.splines)
+        return partial(classes_model, splines, prior, laws, counts, by_class, intensity.scale)
+
     def principal_modes(self, component: int, count: int = 3) -> xr.Dataset:
         """The displacements that vary most, each one standard deviation long.
 
@@ -147,7 +195,11 @@ class Atlas(AtlasLikelihood):
             }
             for label in self.labels.tolist()
         ]
-        return {"classes": classes, "validation_error": self.validation_error}
+        return {
+            "classes": classes,
+            "validation_error": self.validation_error,
+            "noise_was_raised": verdict.noise_was_raised(self.tree),
+        }
 
     def plot(self, axes: "Axes | None" = None) -> "Axes":
         from grenander.workflow.atlas.plots import plot_templates

@@ -9,6 +9,7 @@ import xarray as xr
 
 from grenander.inference.template.fit import Fit
 from grenander.models.template import Component, Splines
+from grenander.models.template.classes import BANDS
 from grenander.workflow.atlas.images import Intensity, axis_names
 from grenander.workflow.atlas.training import Training
 from grenander.workflow.result import variable
@@ -102,10 +103,14 @@ def atlas_groups(training: Training, splines: Splines, fit: Fit) -> dict[str, xr
             ),
             "weight": ("component", weights),
             "images": ("class_name", sizes),
+            "deformation_scale": ("band", fit.scales),
             "temperature": fit.temperature,
             "noise_floor_sd": np.sqrt(runs[0].population.prior.noise_floor) * intensity.scale,
         },
-        by_class | by_component | coefficients | {"other_coefficient": coefficients["coefficient"]},
+        by_class
+        | by_component
+        | coefficients
+        | {"other_coefficient": coefficients["coefficient"], "band": list(BANDS)},
         {"image_shape": training.image_shape},
     )
 
@@ -144,11 +149,13 @@ def atlas_groups(training: Training, splines: Splines, fit: Fit) -> dict[str, xr
         [(one.deformations, one.labels + first) for one, first in zip(draws, firsts, strict=True)],
         2,
     )
+    explained = np.concatenate([run.explained() for run in runs])
     held_out = {
         "log_likelihood": (
             ("image", "class_name"),
             fit.held_out - training.images[0].size * np.log(intensity.scale),
         ),
+        "shortfall": ("image", fit.shortfalls),
         "true_class": ("image", training.names[fit.held_out_classes]),
     }
     return {
@@ -167,6 +174,7 @@ def atlas_groups(training: Training, splines: Splines, fit: Fit) -> dict[str, xr
         ),
         "saem": trace,
         "validation": xr.Dataset(held_out, by_class),
+        "images": xr.Dataset({"explained": ("image", explained)}, by_image),
         "observed_data": xr.Dataset({"images": (("image", *picture), training.images)}, by_image),
     }
 

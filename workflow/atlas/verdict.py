@@ -58,11 +58,11 @@ def noise_was_raised(tree: xr.DataTree) -> bool:
 
 def cautions(tree: xr.DataTree) -> list[str]:
     found, parameters = [], tree["parameters"].to_dataset()
-    if noise_was_raised(tree):
-        found.append(
-            "The misfit sits in a few pixels, such as edges, so the noise level was raised to its"
-            " size there. It stands for model error as well as for noise."
-        )
+    if "images" in tree.children:
+        explained = variable(tree, "images/explained").to_series()
+        if len(odd := explained[convergence.are_strangers(explained.to_numpy())]):
+            names = ", ".join(f"image {number}" for number in odd.nsmallest(10).index)
+            found.append(f"These fit far worse than the rest, and may not belong: {names}.")
     if few := parameters["class_name"][parameters["images"] < _FEW_IMAGES].values.tolist():
         found.append(
             f"Fewer than {_FEW_IMAGES} images stand behind"
