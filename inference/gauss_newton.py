@@ -84,7 +84,7 @@ def descend(
     heats: Array,
     *,
     momentum: float = 0.0,
-    relaxation: float = 1.0,
+    relaxation: float | Array = 1.0,
 ) -> Point:
     """The best point after a step for each of `heats`. `curvature` stands for the one to come.
 

@@ -134,7 +134,6 @@ def test_a_skull_on_half_of_the_scans_changes_no_brains_volume():
     heads = [draw_heads(seed, has_skull=seed % 2) for seed in range(6)]
     mixed = fit_atlas(np.array([image for image, _ in heads]), seed=0)
     assert mixed.tree["scans/stripped"].values.tolist() == [True, False] * 3
-    assert mixed.details()["stripped"] == ["image 0", "image 2", "image 4"]
     bare = fit_atlas(np.array([draw_heads(seed, has_skull=False)[0] for seed in range(6)]), seed=0)
     new = [draw_heads(7, has_skull=True), draw_heads(8, has_skull=False)]
     new.append(draw_heads(9, has_skull=False, size=0.8))  # this one is just small

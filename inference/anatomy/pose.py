@@ -21,6 +21,7 @@ from grenander.models.scales import ScalePrior
 
 PATCH_SIDE = {2: 6, 3: 4}  # by the number of axes
 _STEPS = 6
+_PACE = 1.3  # times the Gauss–Newton step
 _FINALISTS = 3  # of the starts
 _TURNS = {2: (0.45, 0.9), 3: (0.7,)}  # radians, of the starts
 _WEIGHT = 0.15  # of the likelihood: a pose leaves all differences of shape in the residuals
@@ -52,7 +53,7 @@ class Thumbnail(NamedTuple):
 
 @jax.jit
 def _descend(
-    template: Array, to_voxels: Array, scan: Array, points: Array, start: Array, stretch: Array
+    template: Array, to_voxels: Array, scan: Array, points: Array, start: Array, stretch: Array, pace: Array
 ) -> tuple[Array, Array]:
     """The terms of a better pose, and its energy with the scan's appearance at its best."""
     axes = len(start)
@@ -88,27 +89,27 @@ def _descend(
 
     with jax.default_matmul_precision("highest"):
         found = descend(
-            look, start.ravel(), jnp.eye(start.size), jnp.ones(_STEPS), momentum=0.3, relaxation=1.3
+            look, start.ravel(), jnp.eye(start.size), jnp.ones(_STEPS), momentum=0.3, relaxation=pace
         )
     return found.position.reshape(start.shape), found.energy
 
 
-def _turns(axes: int) -> list[np.ndarray]:
+def turns(axes: int) -> list[np.ndarray]:
     """As antisymmetric matrices: none, and others that lie evenly about it."""
     if axes == 2:
         directions = [np.array([[0, -sign], [sign, 0]]) for sign in (1, -1)]
     else:
         corners = [*np.eye(3), *-np.eye(3), *np.array(list(product((1, -1), repeat=3))) / 3**0.5]
         directions = [np.cross(np.eye(3), corner) for corner in corners]
-    turns = [angle * direction for angle in _TURNS[axes] for direction in directions]
-    return [np.zeros((axes, axes)), *turns]
+    others = [angle * direction for angle in _TURNS[axes] for direction in directions]
+    return [np.zeros((axes, axes)), *others]
 
 
 def _starts(template: Thumbnail, scan: Thumbnail) -> list[np.ndarray]:
     """As it lies; and with the centres of mass together, under several turns."""
     here, there = scan.centre_of_mass, template.centre_of_mass
     starts = [np.zeros((len(here), len(here) + 1))]
-    for turn in _turns(len(here)):
+    for turn in turns(len(here)):
         # The shift of an exponential is linear in that of its logarithm.
         blocks = linalg.expm(np.block([[turn, np.eye(len(here))], [0 * turn, 0 * turn]]))
         rotation, carrier = np.hsplit(blocks[: len(here)], 2)
@@ -122,12 +123,13 @@ def improved(
     points: np.ndarray,
     starts: Sequence[np.ndarray],
     stretch: float,
+    pace: float = _PACE,
 ) -> list[tuple[np.ndarray, float]]:
     """For each start, the terms of a better pose of these values and its energy: the best first."""
     whole = filled(template.values, np.isfinite(template.values[0]))
     arrays = whole, np.linalg.inv(template.affine), values, points
     fixed = jax.device_put([np.float32(array) for array in arrays])
-    found = [_descend(*fixed, np.float32(start), np.float32(stretch)) for start in starts]
+    found = [_descend(*fixed, np.float32(start), np.float32(stretch), np.float32(pace)) for start in starts]
     return sorted(jax.device_get(found), key=lambda pair: np.nan_to_num(pair[1], nan=np.inf))
 
 

@@ -1,7 +1,7 @@
 """A scan's map to an atlas of either kind or to a plain template, and draws of it."""
 
 from collections.abc import Iterable
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
 import jax
@@ -10,6 +10,7 @@ from scipy import linalg
 
 from grenander.inference.anatomy import pose, registration, stripping
 from grenander.inference.anatomy.stages import sampled_level
+from grenander.inference.anatomy.stripping import Body
 from grenander.inference.diagnostics import CHAINS
 from grenander.models.anatomy.flow import Warp
 from grenander.models.anatomy.prior import pyramid
@@ -63,6 +64,7 @@ class FlowAligner:
         self._sampled = sampled_level(flows)
         if len(self.space.shape) > 1:
             self._thumbnail = self.space.thumbnail(self.space.as_scan(), target.shown_template)
+            self._body = Body.of(self._thumbnail, target.shown_template)
 
     def _posed(self, scan: Scan, mask: Scan | None) -> tuple[np.ndarray, np.ndarray]:
         space, values = self.space, read_values(scan, mask)
@@ -70,28 +72,27 @@ class FlowAligner:
             raise InputError(f"{scan.name} has {len(values)} channels, unlike the template.")
         if len(space.shape) == 1:
             return np.eye(2), standardised(space.posed(scan, values, np.eye(2)), self.target.level)
-        by_outline = pose.find_pose(self._thumbnail, space.thumbnail(scan, values))
-        within = self._pose_by_contents(scan, values, by_outline)
-        values = space.posed(scan, values, by_outline if within is None else within)
+        thumbnail = space.thumbnail(scan, values)
+        by_outline, within = pose.find_pose(self._thumbnail, thumbnail), None
+        own_body, template_body = Body.of(thumbnail, values), self._body
+        if is_smaller := own_body.may_lie_within(template_body):
+            view = space.thumbnail(scan, values, stripping.ZOOM)
+            within = stripping.pose_within(self._close_view, view, by_outline)
+        elif template_body.may_lie_within(own_body):
+            view = space.thumbnail(scan, values, stripping.ZOOM)
+            backward = stripping.pose_within(view, self._close_view, np.linalg.inv(by_outline))
+            within = None if backward is None else np.linalg.inv(backward)
+        own_pose = by_outline if within is None else within
+        values = space.posed(scan, values, own_pose)
         values = standardised(values, level_of(values))
-        if within is None:
-            return by_outline, values
-        stripped = values if stripping.differ_in_size(by_outline) else self.target.shown_template
-        return within, stripping.within_body(values, stripped)
+        if within is not None:
+            stripped = values if is_smaller else self.target.shown_template
+            values = stripping.within_body(values, stripped)
+        return own_pose, values
 
-    def _pose_by_contents(
-        self, scan: Scan, values: np.ndarray, by_outline: np.ndarray
-    ) -> np.ndarray | None:
-        """If either the scan or the template was stripped of what surrounds the other."""
-        space, backward = self.space, np.linalg.inv(by_outline)
-        if not stripping.differ_in_size(by_outline) and not stripping.differ_in_size(backward):
-            return None
-        template = space.thumbnail(space.as_scan(), self.target.shown_template, stripping.ZOOM)
-        view = space.thumbnail(scan, values, stripping.ZOOM)
-        if stripping.differ_in_size(by_outline):
-            return stripping.pose_within(template, view, by_outline)
-        within = stripping.pose_within(view, template, backward)
-        return None if within is None else np.linalg.inv(within)
+    @cached_property
+    def _close_view(self) -> pose.Thumbnail:
+        return self.space.thumbnail(self.space.as_scan(), self.target.shown_template, stripping.ZOOM)
 
     def align(self, scan: Scan, mask: Scan | None, draws: int, seed: int) -> Alignment:
         own_pose, values = self._posed(scan, mask)

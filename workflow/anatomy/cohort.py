@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from grenander.inference.anatomy import pose, sharing, stripping
 from grenander.inference.anatomy.pose import Thumbnail
+from grenander.inference.anatomy.stripping import Body
 from grenander.inference.parallel import iterate_in_threads
 from grenander.models.anatomy import Flow
 from grenander.models.errors import InputError
@@ -48,7 +49,7 @@ class Cohort:
         self.scans, self.masks, self.space = scans, masks, space
         self._own, self._workers, self._progress = sharing.own_scans(len(scans)), workers, progress
         self._lock, self._are_curves = threading.Lock(), len(space.shape) == 1
-        self._thumbnails = dict[int, Thumbnail]()
+        self._thumbnails, self._bodies = dict[int, Thumbnail](), dict[int, Body]()
         digest, is_labelled = hashlib.sha256(), list[bool]()
         for number, own_digest, channels, has_few_values in self._each("Reading", self._look_at):
             if is_labelled and channels != self.channels:
@@ -70,6 +71,7 @@ class Cohort:
         values = read_values(scan._replace(read=lambda: whole), self.masks[number])
         if not self._are_curves:
             self._thumbnails[number] = self.space.thumbnail(scan, values)
+            self._bodies[number] = Body.of(self._thumbnails[number], values)
         digest = hashlib.sha256(np.ascontiguousarray(values).data)
         digest.update(scan.affine.tobytes())
         has_few_values = scan.form != "array" and len(np.unique(whole[..., ::3])) <= _FEW_VALUES
@@ -77,8 +79,6 @@ class Cohort:
 
     def _find_poses(self) -> np.ndarray:
         count = len(self.scans)
-        if self._are_curves:  # their flow takes up shifts and stretches
-            return np.tile(np.eye(2), (count, 1, 1))
         first = min(count, max(_POSED_FIRST, self._own.step))
         own = zip(*(self._thumbnails[number] for number in sharing.own_scans(first)), strict=True)
         values, affines = (sharing.by_scan(first, np.array(rows)) for rows in own)
@@ -90,7 +90,9 @@ class Cohort:
 
     def _mend_stripped(self, by_outline: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The poses, and which scans lack the surroundings that the largest one has."""
-        largest = int(np.argmin(np.linalg.det(by_outline)))
+        own = [self._bodies[number] for number in self._own]
+        bodies = [Body(*row) for row in sharing.by_scan(len(self.scans), np.array(own))]
+        largest = int(np.argmax([body.radius for body in bodies]))
 
         @cache
         def largest_view() -> Thumbnail:
@@ -101,8 +103,8 @@ class Cohort:
             return self.space.thumbnail(scan, read_values(scan, self.masks[number]), stripping.ZOOM)
 
         def pose_of(number: int) -> np.ndarray:
-            to_largest = np.linalg.solve(by_outline[largest], by_outline[number])
-            if stripping.differ_in_size(to_largest):
+            if bodies[number].may_lie_within(bodies[largest]):
+                to_largest = np.linalg.solve(by_outline[largest], by_outline[number])
                 within = stripping.pose_within(largest_view(), view(number), to_largest)
                 if within is not None:
                     return by_outline[largest] @ within
@@ -117,10 +119,13 @@ class Cohort:
 
     def prepare(self, levels: Sequence[Flow], file: IO[bytes]) -> None:
         """Finds the `poses` and the usual grey `level`, and keeps each scan at each of `levels`."""
-        self.poses, self.is_stripped = self._mend_stripped(self._find_poses())
-        self._file, shared = file, None
-        if self._are_curves:  # a curve's height is part of its shape; a scanner's grey scale is not
-            shared = level_of(np.array(list(map(self._posed, range(len(self.scans))))))
+        self._file, shared, count = file, None, len(self.scans)
+        if self._are_curves:  # their flow takes up shifts and stretches
+            self.poses, self.is_stripped = np.tile(np.eye(2), (count, 1, 1)), np.zeros(count, bool)
+            # A curve's height is part of its shape; a scanner's grey scale is not.
+            shared = level_of(np.array(list(map(self._posed, range(count)))))
+        else:
+            self.poses, self.is_stripped = self._mend_stripped(self._find_poses())
 
         def pyramid_of(number: int) -> tuple[np.ndarray, list[np.ndarray]]:
             values = self._posed(number)

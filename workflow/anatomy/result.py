@@ -75,15 +75,11 @@ class AnatomicalAtlas(AnatomyVariation):
         return found
 
     def details(self) -> dict[str, Any]:
-        is_stripped = np.array(
-            self.tree["scans"].get("stripped", [False] * len(self.misfits)), bool
-        )
         return {
             "shape": self.space.shape,
             "affine": self.space.affine.tolist(),
             "unit": "mm" if self.space.form == "nifti" else self.space.unit or None,
             "misfits": self.misfits.to_dict(),
-            "stripped": self.misfits.index[is_stripped].tolist(),
         }
 
     @property
