@@ -21,7 +21,9 @@ WARPS = ((8.0, 1.0), (3.0, 0.3))  # the filter's width and the standard deviatio
 def draw_warp(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     axes = tuple(range(1, len(shape) + 1))
     fields = [
-        ndimage.gaussian_filter(rng.normal(size=(len(shape), *shape)), width, mode="wrap", axes=axes)
+        ndimage.gaussian_filter(
+            rng.normal(size=(len(shape), *shape)), width, mode="wrap", axes=axes
+        )
         for width, _ in WARPS
     ]
     return sum(sd * field / field.std() for field, (_, sd) in zip(fields, WARPS, strict=True))
@@ -31,7 +33,9 @@ def warped(rng: np.random.Generator, scan: np.ndarray, displacement: np.ndarray)
     """The image that z + displacement(z) takes back to the scan."""
     sites = sources = np.indices(scan.shape)
     for _ in range(15):
-        moves = [ndimage.map_coordinates(part, sources, order=1, mode="nearest") for part in displacement]
+        moves = [
+            ndimage.map_coordinates(part, sources, order=1, mode="nearest") for part in displacement
+        ]
         sources = sites - np.array(moves)
     return rng.normal(ndimage.map_coordinates(scan, sources, mode="nearest"), NOISE * scan.std())
 
@@ -47,7 +51,9 @@ def coverage(scan: np.ndarray, is_scored: np.ndarray, seed: int) -> str:
     )
     errors, sds = (maps - truths[FITTED:])[..., is_scored], sds[..., is_scored]
     held = np.mean(np.abs(errors) < stats.norm.ppf(0.95) * sds)
-    return f"{held:.0%} held; error {errors.std():.2f}, stated {np.sqrt(np.mean(sds**2)):.2f} voxels"
+    return (
+        f"{held:.0%} held; error {errors.std():.2f}, stated {np.sqrt(np.mean(sds**2)):.2f} voxels"
+    )
 
 
 def main() -> None:

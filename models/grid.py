@@ -57,7 +57,10 @@ def spread(shape: tuple[int, ...], points: Array, values: Array) -> Array:
         pairs = zip(sides, fractions, strict=True)
         weight = math.prod(jnp.where(side, fraction, 1 - fraction) for side, fraction in pairs)
         places = first + offset
-        return [total.at[places].add(weight * channel, mode="promise_in_bounds") for total, channel in zip(totals, values, strict=True)], None
+        return [
+            total.at[places].add(weight * channel, mode="promise_in_bounds")
+            for total, channel in zip(totals, values, strict=True)
+        ], None
 
     blank = [jnp.zeros(math.prod(shape))] * len(values)
     return jnp.stack(jax.lax.scan(add, blank, (corners, offsets))[0]).reshape(len(values), *shape)

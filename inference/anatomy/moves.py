@@ -50,6 +50,7 @@ def view_of(flow: Flow, anatomy: Anatomy, precision: Array, deformation: Array) 
     return View(flow, anatomy, whitener, root._replace(block=root.block.T))
 
 
+energy_at = jax.jit(View.potential)
 _is_unfolded = jax.jit(Flow.is_unfolded)
 
 

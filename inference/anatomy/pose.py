@@ -53,7 +53,13 @@ class Thumbnail(NamedTuple):
 
 @jax.jit
 def _descend(
-    template: Array, to_voxels: Array, scan: Array, points: Array, start: Array, stretch: Array, pace: Array
+    template: Array,
+    to_voxels: Array,
+    scan: Array,
+    points: Array,
+    start: Array,
+    stretch: Array,
+    pace: Array,
 ) -> tuple[Array, Array]:
     """The terms of a better pose, and its energy with the scan's appearance at its best."""
     axes = len(start)
@@ -89,7 +95,12 @@ def _descend(
 
     with jax.default_matmul_precision("highest"):
         found = descend(
-            look, start.ravel(), jnp.eye(start.size), jnp.ones(_STEPS), momentum=0.3, relaxation=pace
+            look,
+            start.ravel(),
+            jnp.eye(start.size),
+            jnp.ones(_STEPS),
+            momentum=0.3,
+            relaxation=pace,
         )
     return found.position.reshape(start.shape), found.energy
 
@@ -129,7 +140,10 @@ def improved(
     whole = filled(template.values, np.isfinite(template.values[0]))
     arrays = whole, np.linalg.inv(template.affine), values, points
     fixed = jax.device_put([np.float32(array) for array in arrays])
-    found = [_descend(*fixed, np.float32(start), np.float32(stretch), np.float32(pace)) for start in starts]
+    found = [
+        _descend(*fixed, np.float32(start), np.float32(stretch), np.float32(pace))
+        for start in starts
+    ]
     return sorted(jax.device_get(found), key=lambda pair: np.nan_to_num(pair[1], nan=np.inf))
 
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax import Array
+from scipy import ndimage
 
 from grenander.inference.anatomy import moves
 from grenander.inference.diagnostics import CHAINS, rhat_and_ess
 from grenander.models.anatomy import Anatomy, Flow
 from grenander.models.anatomy.appearance import Appraisal, appraise
-from grenander.models.anatomy.patches import Appearance
+from grenander.models.anatomy.patches import Appearance, by_channel
 from grenander.models.grid import block_means, interpolate
 from grenander.models.scales import ScalePrior
 
@@ -90,6 +91,26 @@ def find_mode(levels: Sequence[Level], scan: np.ndarray) -> Mode:
         mode = mode_from(level, values, deformation[level.terms], trust)
         deformation[level.terms] = mode.deformation
     return mode
+
+
+def mode_by_outline(levels: Sequence[Level], scan: np.ndarray, background: np.ndarray) -> Mode:
+    """`find_mode` of a masked scan, where the template has an empty `background` of these values.
+
+    Such a mask mostly follows the outline. A search would not find that: it is stopped where the
+    scan juts out of the template, but nothing draws it where the scan falls short. So a second
+    search starts from the mask's outline, and is taken unless the data speak against it.
+    """
+    first = find_mode(levels, scan)
+    appearance, precision, *_ = jax.device_get(first.appraisal)
+    empty = by_channel(appearance.gain * background + appearance.offset, first.scan)
+    is_outside = ~ndimage.binary_fill_holes(np.isfinite(scan[0]))
+    outlined = find_mode(levels, np.where(is_outside, empty, scan))
+    modes = [mode_from(levels[-1], scan, start.deformation) for start in (first, outlined)]
+    energies = [
+        moves.energy_at(first.view, first.scan, appearance, mode.deformation) for mode in modes
+    ]
+    by_chance = np.sqrt(np.count_nonzero(precision))  # of the patches
+    return modes[1] if energies[1] < energies[0] + by_chance else modes[0]
 
 
 def sample(seed: int, mode: Mode, draws: int) -> Draws:

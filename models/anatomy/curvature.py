@@ -23,8 +23,13 @@ def stiffness(flow: Flow, anatomy: Anatomy, precision: Array, sources: Array) ->
     slopes = [jnp.gradient(template, axis=1 + axis) / side for axis, side in enumerate(strides)]
     # One at a time, as all at once would take several times the memory.
     slopes = jax.lax.map(lambda slope: interpolate(slope, sources), jnp.stack(slopes))
-    weights, to_nodes = anatomy.patches.at_sites(precision, slopes[0].shape), [hats.T for hats in flow.hats]
-    return jax.lax.map(lambda first: along_axes(((weights * first)[None] * slopes).sum(axis=1), to_nodes), slopes)
+    weights, to_nodes = (
+        anatomy.patches.at_sites(precision, slopes[0].shape),
+        [hats.T for hats in flow.hats],
+    )
+    return jax.lax.map(
+        lambda first: along_axes(((weights * first)[None] * slopes).sum(axis=1), to_nodes), slopes
+    )
 
 
 def gauss_newton(flow: Flow, stiffness: Array) -> tuple[Array, Array]:

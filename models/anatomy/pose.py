@@ -48,12 +48,18 @@ def read_at(template: Array, to_voxels: Array, terms: Array, points: Array) -> A
     return interpolate(template, jnp.tensordot((to_voxels @ exponential(terms))[:-1], points, 1))
 
 
+def background(values: np.ndarray) -> np.ndarray:
+    """Each channel's usual value on the rim of what is known of (channel, *grid)."""
+    is_known = np.isfinite(values[0])
+    return np.median(values[:, is_known & ~ndimage.binary_erosion(is_known)], axis=1)
+
+
 def foreground(values: np.ndarray) -> np.ndarray:
     """A weight for each site of standardised (channel, *grid): how far it differs from the rim."""
     grey = values.mean(axis=0)
-    is_known = np.isfinite(grey)
-    background = np.median(grey[is_known & ~ndimage.binary_erosion(is_known)])
-    return np.nan_to_num(np.abs(grey - background)).clip(0, 1) + 1e-6 * is_known
+    return np.nan_to_num(np.abs(grey - background(grey[None])[0])).clip(0, 1) + 1e-6 * np.isfinite(
+        grey
+    )
 
 
 def affine_part(

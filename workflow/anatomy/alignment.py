@@ -13,6 +13,7 @@ from grenander.inference.anatomy.stages import sampled_level
 from grenander.inference.anatomy.stripping import Body
 from grenander.inference.diagnostics import CHAINS
 from grenander.models.anatomy.flow import Warp
+from grenander.models.anatomy.pose import background
 from grenander.models.anatomy.prior import pyramid
 from grenander.models.errors import InputError
 from grenander.models.grid import block_means
@@ -62,12 +63,13 @@ class FlowAligner:
         flows = pyramid(self._flow, self.space.voxel)
         self._levels = registration.levels_of(flows, target.anatomy, target.noise)
         self._sampled = sampled_level(flows)
+        self._body = Body(0.0, stands_alone=False)
         if len(self.space.shape) > 1:
             self._thumbnail = self.space.thumbnail(self.space.as_scan(), target.shown_template)
             self._body = Body.of(self._thumbnail, target.shown_template)
 
-    def _posed(self, scan: Scan, mask: Scan | None) -> tuple[np.ndarray, np.ndarray]:
-        space, values = self.space, read_values(scan, mask)
+    def _posed(self, scan: Scan, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        space = self.space
         if len(values) != len(self.target.anatomy.template):
             raise InputError(f"{scan.name} has {len(values)} channels, unlike the template.")
         if len(space.shape) == 1:
@@ -92,11 +94,20 @@ class FlowAligner:
 
     @cached_property
     def _close_view(self) -> pose.Thumbnail:
-        return self.space.thumbnail(self.space.as_scan(), self.target.shown_template, stripping.ZOOM)
+        return self.space.thumbnail(
+            self.space.as_scan(), self.target.shown_template, stripping.ZOOM
+        )
 
     def align(self, scan: Scan, mask: Scan | None, draws: int, seed: int) -> Alignment:
-        own_pose, values = self._posed(scan, mask)
-        best, level = registration.find_mode(self._levels, values), self._levels[self._sampled]
+        values = read_values(scan, mask)
+        is_masked = np.isnan(values).any()
+        own_pose, values = self._posed(scan, values)
+        if is_masked and self._body.stands_alone:
+            empty = background(self.target.shown_template)
+            best = registration.mode_by_outline(self._levels, values, empty)
+        else:
+            best = registration.find_mode(self._levels, values)
+        level = self._levels[self._sampled]
         values = block_means(values, level.flow.strides)
         coarse = registration.mode_from(level, values, best.deformation[level.terms])
         found = registration.sample(seed, coarse, draws)
