@@ -63,7 +63,9 @@ def spread(shape: tuple[int, ...], points: Array, values: Array) -> Array:
         ], None
 
     blank = [jnp.zeros(math.prod(shape))] * len(values)
-    return jnp.stack(jax.lax.scan(add, blank, (corners, offsets))[0]).reshape(len(values), *shape)
+    return jnp.stack(jax.lax.scan(add, blank, jax.device_put((corners, offsets)))[0]).reshape(
+        len(values), *shape
+    )
 
 
 def _least_share(shares: np.ndarray) -> float:

@@ -67,7 +67,7 @@ class ScalePrior(NamedTuple):
         reach = _DRAWN_REACH / jnp.sqrt(2 * count)
         centre = jnp.log(self.mode(squares[None], count[None])[0])
         ends = (centre + reach * jnp.array([-1, 1])).clip(self.log_points[0], self.log_points[-1])
-        points = jnp.linspace(*ends, _POINTS)
+        points = jnp.linspace(ends[0], ends[1], _POINTS)
         values = jnp.interp(points, *self) + (1 - count) * (points - centre)
         values -= squares * jnp.exp(-2 * centre) * jnp.expm1(2 * (centre - points)) / 2
         return jnp.exp(points[jax.random.categorical(key, values)])

@@ -42,7 +42,7 @@ class Body(NamedTuple):
 
     @classmethod
     def of(cls, image: Thumbnail, values: np.ndarray) -> Self:
-        """`values` are those behind the thumbnail. Where their rim is masked, so is the background."""
+        """`values` are those behind the thumbnail. A masked rim is no empty background."""
         if not (is_inside := _body(image.values)).any():
             return cls(0.0, False)
         around = pose.foreground(image.values)[~is_inside & np.isfinite(image.values[0])]

@@ -102,16 +102,17 @@ class Cohort:
             scan = self.scans[number]
             return self.space.thumbnail(scan, read_values(scan, self.masks[number]), stripping.ZOOM)
 
-        def pose_of(number: int) -> np.ndarray:
+        def pose_within(number: int) -> np.ndarray:
+            """NaN if the scan was not stripped."""
+            within = None
             if bodies[number].may_lie_within(bodies[largest]):
                 to_largest = np.linalg.solve(by_outline[largest], by_outline[number])
                 within = stripping.pose_within(largest_view(), view(number), to_largest)
-                if within is not None:
-                    return by_outline[largest] @ within
-            return by_outline[number]
+            return np.nan * by_outline[number] if within is None else by_outline[largest] @ within
 
-        poses = sharing.by_scan(len(self.scans), np.array(list(self._each("Sizing", pose_of))))
-        return pose.centred(poses), ~np.isclose(poses, by_outline, atol=1e-4).all(axis=(1, 2))
+        poses = sharing.by_scan(len(self.scans), np.array(list(self._each("Sizing", pose_within))))
+        is_stripped = np.isfinite(poses[:, 0, 0])
+        return pose.centred(np.where(is_stripped[:, None, None], poses, by_outline)), is_stripped
 
     def _posed(self, number: int) -> np.ndarray:
         scan = self.scans[number]

@@ -102,7 +102,7 @@ class Atlas(AtlasLikelihood):
         Place is the foreground's centre, in pixels. Size is the logarithm of its area, and shape
         its second moments' share of their trace.
         """
-        observed, intensity = self.tree["observed_data"], stored_intensity(self.tree)
+        observed, intensity = self.tree["observed_data"].to_dataset(), stored_intensity(self.tree)
         has_noise = not verdict.noise_was_raised(self.tree)
         count = min(_CHECKED_SAMPLES * len(self.labels), 2**24 // math.prod(self.image_shape))
         drawn, components = self.sample(count, noise=has_noise, seed=seed)
@@ -122,7 +122,7 @@ class Atlas(AtlasLikelihood):
     @property
     def model(self) -> Callable[..., None]:
         """The NumPyro model that was fitted: `classes_model`, with its arguments in `args`."""
-        observed, intensity = self.tree["observed_data"], stored_intensity(self.tree)
+        observed, intensity = self.tree["observed_data"].to_dataset(), stored_intensity(self.tree)
         images, parameters = intensity.remove(observed["images"].values), self.tree["parameters"]
         floor = (parameters["noise_floor_sd"].item() / intensity.scale) ** 2
         laws = {name: decoded(law) for name, law in self.settings.get("priors", {}).items()}
