@@ -19,7 +19,8 @@ _THINNEST = 0.04  # surroundings, as a share of the size: thinner ones do no har
 _SPECK = 0.02  # of the largest piece of a body
 _EMPTY = 0.15  # a background's usual departure from its level, in standard deviations of the image
 _PATCHES, _FINALISTS = 200, 3
-_DECISIVE = 0.3  # nats a patch. Contents that say nothing give under 0.1, and a brain's over 1
+# Nats a patch, that contents must gain over patches in wrong places, and over the outline's pose.
+_FOUND, _DECISIVE = 1.0, 0.3
 
 
 def _body(values: np.ndarray) -> np.ndarray:
@@ -94,7 +95,7 @@ def _starts(outer: np.ndarray, inner: np.ndarray, by_outline: np.ndarray) -> lis
 
 
 def pose_within(outer: Thumbnail, inner: Thumbnail, by_outline: np.ndarray) -> np.ndarray | None:
-    """The map from `inner` to `outer`, if that encloses it; otherwise None."""
+    """The map from `inner` to `outer`, if that holds and encloses it; otherwise None."""
     coarse = _halved(inner)
     is_inside, is_coarsely_inside = _body(inner.values), _body(coarse.values)
     outer_points, inner_points = outer.points[:-1, _body(outer.values)], inner.points[:, is_inside]
@@ -108,6 +109,12 @@ def pose_within(outer: Thumbnail, inner: Thumbnail, by_outline: np.ndarray) -> n
     starts = [outline_terms, starts[0], *(terms for terms, _ in found[:_FINALISTS])]
     terms, _ = improved(outer, *patches, starts, pose.STRETCH)[0]
     terms, energy = improved(outer, *patches, [terms], pose.STRETCH)[0]
+    mismatched = np.roll(patches[0], patches[0].shape[1] // 2, axis=1), patches[1]
+    if (
+        improved(outer, *mismatched, [terms], pose.STRETCH, pace=0.0)[0][1] - energy
+        < _FOUND * _PATCHES
+    ):
+        return None
     _, outline_energy = improved(outer, *patches, [outline_terms], pose.STRETCH, pace=0.0)[0]
     is_decisive = outline_energy - energy > _DECISIVE * _PATCHES
     best = pose.pose_of(terms.astype(float)) if is_decisive else by_outline
